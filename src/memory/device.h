@@ -1,0 +1,34 @@
+/* Which GPU a pointer belongs to, and working in that GPU's primary context. */
+#ifndef OL_MEMORY_DEVICE_H
+#define OL_MEMORY_DEVICE_H
+
+#include "objlane.h"
+
+enum {
+    OL_HOST = -1, /* in place of a device's ordinal */
+    OL_MAX_DEVICES = 64
+};
+
+/* The last allocation looked up, so that a list of neighbours costs one driver call. Start from
+ * zero, and keep it no longer than one public call. */
+typedef struct ol_locator {
+    uintptr_t start;
+    uintptr_t end;
+    int device;
+} ol_locator;
+
+/* Gives the ordinal of the GPU that holds the range, or OL_HOST for pageable and pinned memory.
+ * NULL, a range that wraps, and one that runs off its device allocation are errors. It never starts
+ * CUDA: until the process has, every pointer is the host's. */
+objlane_status ol_memory_locate(ol_locator *locator, const void *memory, uint64_t length,
+                                int *device);
+
+/* Starts CUDA if need be, and pushes the device's primary context on this thread. Cheap after the
+ * first time. ol_device_leave() follows each success, and puts the caller's context back. */
+objlane_status ol_device_enter(int device);
+void ol_device_leave(void);
+
+/* Starts CUDA and names the GPUs and the driver, or fails with why not and what to do. */
+objlane_status ol_device_describe_all(char *description, size_t capacity);
+
+#endif
