@@ -1,0 +1,1 @@
+"""Helpers that the whole-program tests, the demo and the benchmarks share."""
