@@ -2,7 +2,7 @@
 #ifndef OL_STORE_S3_SETTINGS_H
 #define OL_STORE_S3_SETTINGS_H
 
-#include "base/text.h"
+#include "store/s3/settings/environment.h"
 
 /* Owns its strings, and never changes once loaded. */
 typedef struct ol_settings {
@@ -13,9 +13,17 @@ typedef struct ol_settings {
     objlane_addressing addressing;
     uint32_t max_attempts; /* 0 if nobody said */
     bool anonymous;
+    bool dual_stack; /* these three choose among Amazon's own endpoints */
+    bool fips;
+    bool accelerate;
+    char *sts_endpoint;     /* in the form of `endpoint` */
+    char *sts_problem;      /* why that is NULL, if it is */
+    char *profile;          /* never NULL */
+    bool profile_is_option; /* then it outranks credentials in the environment */
+    ol_environment environment;
 } ol_settings;
 
-/* Reads files but not the network. The caller frees *settings. */
+/* Reads the environment and files, but not the network. The caller frees *settings. */
 objlane_status ol_settings_load(const objlane_options *options, ol_settings **settings);
 void ol_settings_free(ol_settings *settings);
 
@@ -24,5 +32,12 @@ void ol_settings_free(ol_settings *settings);
  * so that the authority can be signed as the Host header. */
 void ol_settings_bucket_url(const ol_settings *settings, const char *bucket, const char *region,
                             ol_text *url);
+
+/* The proxy that the AWS CLI would use for `url`, or "" for none. It may hold a password. It is
+ * meant for CURLOPT_PROXY, with CURLOPT_NOPROXY set to "". */
+const char *ol_settings_proxy(const ol_settings *settings, const char *url);
+
+/* Whether a region's name is safe in a host name and a header. */
+bool ol_region_is_valid(const char *region);
 
 #endif

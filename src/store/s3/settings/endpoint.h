@@ -1,0 +1,23 @@
+/* The addresses of services. */
+#ifndef OL_STORE_S3_SETTINGS_ENDPOINT_H
+#define OL_STORE_S3_SETTINGS_ENDPOINT_H
+
+#include "base/text.h"
+
+/* Parts of a URL, pointing into it. */
+typedef struct ol_authority {
+    const char *host; /* an IPv6 address has its brackets */
+    size_t host_length;
+    size_t length; /* with any port; the path follows */
+} ol_authority;
+
+ol_authority ol_authority_of(const char *url);
+
+/* Checks an endpoint that `origin` gave, and sets *endpoint to it without a default port or a
+ * trailing slash. The caller frees that. */
+objlane_status ol_endpoint_parse(const char *given, const char *origin, char **endpoint);
+
+/* Adds the URL of Amazon's STS in a region. */
+void ol_endpoint_add_sts(const char *region, bool fips, bool dual_stack, ol_text *url);
+
+#endif
