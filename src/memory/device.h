@@ -2,12 +2,20 @@
 #ifndef OL_MEMORY_DEVICE_H
 #define OL_MEMORY_DEVICE_H
 
-#include "objlane.h"
+#include "memory/cuda.h"
 
 enum {
     OL_HOST = -1, /* in place of a device's ordinal */
     OL_MAX_DEVICES = 64
 };
+
+typedef enum ol_memory_kind {
+    OL_PAGEABLE,
+    OL_PINNED,     /* GPUs reach it at the same address */
+    OL_REGISTERED, /* pinned, but only for copy engines */
+    OL_DEVICE,
+    OL_MANAGED
+} ol_memory_kind;
 
 /* The last allocation looked up, so that a list of neighbours costs one driver call. Start from
  * zero, and keep it no longer than one public call. */
@@ -15,6 +23,7 @@ typedef struct ol_locator {
     uintptr_t start;
     uintptr_t end;
     int device;
+    ol_memory_kind kind; /* of the range last located */
 } ol_locator;
 
 /* Gives the ordinal of the GPU that holds the range, or OL_HOST for pageable and pinned memory.
@@ -27,6 +36,19 @@ objlane_status ol_memory_locate(ol_locator *locator, const void *memory, uint64_
  * first time. ol_device_leave() follows each success, and puts the caller's context back. */
 objlane_status ol_device_enter(int device);
 void ol_device_leave(void);
+
+/* The same for any context. In both, calls do not disturb a graph that another thread captures. */
+objlane_status ol_context_enter(CUcontext context);
+
+/* Whether the handle is a default stream, whose meaning depends on the current context. */
+static inline bool ol_stream_is_default(CUstream stream)
+{
+    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+/* Enters the context of a caller's stream, or for a default stream that of `device`, and refuses a
+ * stream that is capturing a graph. ol_device_leave() follows each success. */
+objlane_status ol_stream_enter(CUstream stream, int device);
 
 /* Starts CUDA and names the GPUs and the driver, or fails with why not and what to do. */
 objlane_status ol_device_describe_all(char *description, size_t capacity);
