@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,7 @@ class MissingProgramError(Exception):
     """A program is neither on PATH nor in the tools folder."""
 
 
-def tools_folder():
+def tools_folder() -> Path:
     """Where scripts/setup.sh installs."""
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("OBJLANE_TOOLS") or Path(cache) / "objlane")
@@ -34,15 +35,15 @@ def tools_folder():
 TOOLS = tools_folder()
 
 
-def find_program(name):
-    folders = [os.environ.get("PATH", ""), TOOLS / "servers/bin", TOOLS / "seaweedfs/bin"]
-    path = shutil.which(name, path=os.pathsep.join(map(str, [*folders, "/usr/sbin"])))
+def find_program(name: str) -> str:
+    installed = [str(TOOLS / each) for each in ("servers/bin", "seaweedfs/bin", "nginx/usr/sbin")]
+    path = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), *installed, "/usr/sbin"]))
     if path is None:
         raise MissingProgramError(f"{name} is not installed; see docs/contributing.md")
     return path
 
 
-def without_aws_settings(environment):
+def without_aws_settings(environment: Mapping[str, str]) -> dict[str, str]:
     """A copy of `environment` that can lead a client to no real account, proxy or metadata."""
     clean = {
         name: value
@@ -52,7 +53,7 @@ def without_aws_settings(environment):
     return clean | {"AWS_EC2_METADATA_DISABLED": "true"}
 
 
-def free_ports(count):
+def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
         for listener in sockets:
@@ -60,12 +61,12 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in sockets]
 
 
-def accepts(port):
+def accepts(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def status_of(port, path):
+def status_of(port: int, path: str) -> int | None:
     """The HTTP status of a GET, or None if nothing answers."""
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as link:
         try:
@@ -76,12 +77,19 @@ def status_of(port, path):
 
 
 @contextlib.contextmanager
-def daemon(command, folder, ready, environment=None, *, gently=False):
+def daemon(
+    command: Sequence[object],
+    folder: str | Path,
+    ready: Callable[[], bool],
+    environment: dict[str, str] | None = None,
+    *,
+    gently: bool = False,
+) -> Iterator[subprocess.Popen[bytes]]:
     """Runs `command` in `folder`, from when ready() holds to the end of the block.
 
     The data is thrown away, so the process is killed, unless it has children to stop `gently`.
     """
-    name = Path(command[0]).name
+    name = Path(str(command[0])).name
     log = Path(folder) / f"{name}.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
@@ -116,11 +124,11 @@ class Server:
     region: str = REGION
 
     @property
-    def endpoint(self):
+    def endpoint(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
     @property
-    def environment(self):
+    def environment(self) -> dict[str, str]:
         """The variables that point an S3 client at this server."""
         return {
             "AWS_ENDPOINT_URL": self.endpoint,
@@ -184,7 +192,7 @@ class Bucket:
 
 
 @contextlib.contextmanager
-def minio(parent=None):
+def minio(parent: Path | None = None) -> Iterator[Server]:
     program = find_program("minio")
     (port,) = free_ports(1)
     command = [program, "server", "--quiet", f"--address=127.0.0.1:{port}"]
@@ -221,7 +229,7 @@ api_bind_addr = "127.0.0.1:{port}"
 
 
 @contextlib.contextmanager
-def garage(parent=None):
+def garage(parent: Path | None = None) -> Iterator[Server]:
     command = [find_program("garage"), "--config", "garage.toml"]
     port, rpc_port = free_ports(2)
     with tempfile.TemporaryDirectory(prefix="garage-", dir=parent) as folder:
@@ -246,7 +254,7 @@ def garage(parent=None):
 
 
 @contextlib.contextmanager
-def seaweedfs(parent=None):
+def seaweedfs(parent: Path | None = None) -> Iterator[Server]:
     command = [find_program("weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
     command += ["-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=256"]
     command += ["-volume.max=2000", "-s3", "-s3.port.iceberg=0"]

@@ -1,0 +1,95 @@
+"""What is asked for, what is run and what comes out."""
+
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+
+Settings = dict[str, object]
+Sample = dict[str, Any]  # the line that a contender prints for one run
+
+
+class BenchError(Exception):
+    """A row could not be measured, or its bytes were wrong."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    programs: Path
+    device: str
+    size: int  # of the large object
+    count: int  # of small objects, and of ranges
+    runs: int
+    timeout: float  # for one run
+    variants: list[Settings]  # objlane's settings to try besides its defaults
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A transfer, as any contender is told of it."""
+
+    verb: str  # get or put
+    path: str  # BUCKET/KEY, or with no endpoint a file
+    size: int  # of an object
+    endpoint: str = ""
+    ca_bundle: str = ""
+    signed: bool = False  # the origin checks signatures
+    objects: int = 0  # many objects, PATH/0 to PATH/distinct-1 over and over
+    distinct: int = 0
+    ranges: int = 0  # scattered ranges rather than the whole object
+    period: int = 0  # the object's data starts over after so many bytes
+
+    @property
+    def url(self) -> str:
+        return f"s3://{self.path}" if self.endpoint else self.path
+
+
+@dataclass
+class Measurement:
+    name: str
+    settings: Settings
+    first: Sample  # with nothing warm
+    samples: list[Sample] = field(default_factory=list)
+
+    def median(self, name: str) -> float:
+        return float(statistics.median(sample[name] for sample in self.samples or [self.first]))
+
+    @property
+    def rate(self) -> float:
+        """In GB/s."""
+        return self.median("bytes") / self.median("seconds") / 1e9
+
+    @property
+    def cpu_per_gb(self) -> float:
+        return self.median("cpu_seconds") / self.median("bytes") * 1e9
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def holds(self) -> bool:
+        return (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
+
+
+@dataclass
+class Row:
+    name: str
+    measurements: list[Measurement] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
+    skipped: str = ""
+    error: str = ""

@@ -1,0 +1,232 @@
+"""The benchmark's rows. Each adds its measurements and targets to a Row as it goes."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from .contenders import BareCurl, Contender, Objlane, PinnedCopy, words
+from .model import GIB, MIB, BenchError, Job, Measurement, Plan, Row, Settings, Target
+from .origins import SMALL_SIZE, Origins, checked_bytes
+
+SLOW_RUNS = 3  # the most runs of a job that takes seconds
+
+
+class Bench:
+    """What a row measures with."""
+
+    def __init__(self, plan: Plan, origins: Origins, row: Row) -> None:
+        self.plan = plan
+        self.origins = origins
+        self.row = row
+
+    def first_run(self, contender: Contender, name: str, settings: Settings) -> Measurement:
+        measurement = Measurement(name, settings, contender.run(settings))
+        self.row.measurements.append(measurement)
+        return measurement
+
+    def tuned(self, peer: Contender, threads: int) -> Measurement:
+        """Tries each of the peer's tunings once, and the best three again."""
+        tunings = peer.tunings(threads)
+        measurement = self.first_run(peer, peer.name, tunings[0])
+        if len(tunings) > 1:
+            tried = sorted((peer.run(each)["seconds"], n) for n, each in enumerate(tunings))
+            _, best = min((time + peer.run(tunings[n])["seconds"], n) for time, n in tried[:3])
+            measurement.settings = tunings[best]
+        return measurement
+
+    def race(
+        self,
+        job: Job,
+        peers: Sequence[type[Contender]] = (),
+        *,
+        also: dict[str, Settings] | None = None,
+        cold: bool = False,
+    ) -> list[Measurement]:
+        """Times objlane, objlane with the settings in `also`, and the peers, taking turns.
+
+        With `cold`, each of objlane's runs has a new client, which has learned nothing.
+        """
+        runs = min(self.plan.runs, SLOW_RUNS) if cold else self.plan.runs
+        base: Settings = {"reopen": 1} if cold else {}
+        ours: dict[str, Settings] = {"objlane": {}, **(also or {})}
+        objlane = Objlane(self.plan, job)
+        with objlane.started(), contextlib.ExitStack() as stack:
+            entrants: list[tuple[Contender, Measurement]] = [
+                (objlane, self.first_run(objlane, name, base | settings))
+                for name, settings in ours.items()
+            ]
+            for kind in peers:
+                peer = kind(self.plan, job)
+                stack.enter_context(peer.started())
+                entrants.append((peer, self.tuned(peer, objlane.about["threads"])))
+            for _ in range(runs):
+                for contender, measurement in entrants:
+                    measurement.samples.append(contender.run(measurement.settings))
+            if job.verb == "put":
+                self.check_upload(objlane)
+            for variant in self.plan.variants:
+                name = " ".join(["objlane", *words(variant)])
+                measurement = self.first_run(objlane, name, variant | {"reopen": 1})
+                measurement.samples = [objlane.run(base | variant) for _ in range(runs)]
+        return [measurement for _, measurement in entrants]
+
+    def once(self, name: str, job: Job, settings: Settings | None = None) -> Measurement:
+        """One run of objlane in a new process."""
+        objlane = Objlane(self.plan, job)
+        with objlane.started():
+            return self.first_run(objlane, name, settings or {})
+
+    def check_upload(self, objlane: Objlane) -> None:
+        """Uploads once more, untimed, to where the server compares the bytes with their source."""
+        job = objlane.job
+        source = self.origins.small if job.objects else self.origins.large
+        before = checked_bytes(job.endpoint)
+        sent = objlane.run({"url": f"s3://check/{source.partition('/')[2]}"})["bytes"]
+        if checked_bytes(job.endpoint) - before < sent:
+            raise BenchError("the server did not receive every byte")
+
+    def at_least(self, name: str, ours: Measurement, theirs: Measurement, share: float) -> None:
+        self.row.targets.append(Target(name, ours.rate / theirs.rate, at_least=share))
+
+    def at_most(self, name: str, value: float, limit: float) -> None:
+        self.row.targets.append(Target(name, value, at_most=limit))
+
+    def large(self, verb: str, endpoint: str) -> Job:
+        path = self.origins.large if verb == "get" else "discard/large"
+        return Job(verb, path, self.plan.size, endpoint)
+
+    def small(self, verb: str, endpoint: str) -> Job:
+        path = self.origins.small if verb == "get" else "discard/small"
+        count = self.plan.count
+        return Job(verb, path, SMALL_SIZE, endpoint, objects=count, distinct=count)
+
+    def scattered(self, endpoint: str) -> Job:
+        return dataclasses.replace(self.large("get", endpoint), ranges=self.plan.count)
+
+
+def nginx(bench: Bench) -> None:
+    """nginx to the device, with and without verification"""
+    job = bench.large("get", bench.origins.nginx(bench.origins.large))
+    ours, unverified, curl = bench.race(
+        job, [BareCurl], also={"objlane, checksum off": {"checksum": "none"}}
+    )
+    if not all(sample["verified"] for sample in ours.samples):
+        raise BenchError("objlane did not verify the object's checksum")
+    bench.at_least("share of bare libcurl", ours, curl, 0.85)
+    bench.at_least("share left by verification", ours, unverified, 0.90)
+
+
+def file(bench: Bench) -> None:
+    """a file in memory to the device"""
+    job = Job("get", str(bench.origins.folder / bench.origins.large), bench.plan.size)
+    ours, *copy = bench.race(job, [PinnedCopy] if bench.plan.on_gpu else [])
+    if copy:
+        bench.at_least("share of a pinned copy", ours, copy[0], 0.80)
+
+
+def minio(bench: Bench) -> None:
+    """the device to MinIO, and back"""
+    with bench.origins.minio() as server:
+        job = Job("put", "data/large", bench.plan.size, server.endpoint, signed=True)
+        bench.once("objlane, put", job, {"make_bucket": "s3://data"})
+        ours, curl = bench.race(dataclasses.replace(job, verb="get"), [BareCurl])
+    bench.at_least("share of bare libcurl", ours, curl, 0.90)
+
+
+def put(bench: Bench) -> None:
+    """the device to a server that discards"""
+    ours, curl = bench.race(bench.large("put", bench.origins.fast), [BareCurl])
+    bench.at_least("share of bare libcurl", ours, curl, 0.80)
+
+
+def tls(bench: Bench) -> None:
+    """nginx with TLS to the device"""
+    certificate = bench.origins.certificate
+    job = bench.large("get", bench.origins.nginx(bench.origins.large, certificate))
+    bench.race(dataclasses.replace(job, ca_bundle=certificate))
+
+
+def cloud(bench: Bench) -> None:
+    """a cloud-like origin to the device"""
+    bench.race(bench.large("get", bench.origins.cloud), cold=True)
+
+
+def cloud_put(bench: Bench) -> None:
+    """the device to a cloud-like origin"""
+    bench.race(bench.large("put", bench.origins.cloud), cold=True)
+
+
+def objects(bench: Bench) -> None:
+    """many objects of 256 KiB from nginx to the device"""
+    bench.race(bench.small("get", bench.origins.nginx(bench.origins.small)))
+
+
+def objects_put(bench: Bench) -> None:
+    """many objects of 256 KiB from the device to a server that discards"""
+    bench.race(bench.small("put", bench.origins.fast))
+
+
+def ranges(bench: Bench) -> None:
+    """scattered ranges of 4 to 256 KiB from nginx to the device"""
+    bench.race(bench.scattered(bench.origins.nginx(bench.origins.large)))
+
+
+def cloud_objects(bench: Bench) -> None:
+    """many objects of 256 KiB from a cloud-like origin to the device"""
+    bench.race(bench.small("get", bench.origins.cloud), cold=True)
+
+
+def cloud_ranges(bench: Bench) -> None:
+    """scattered ranges of 4 to 256 KiB from a cloud-like origin to the device"""
+    bench.race(bench.scattered(bench.origins.cloud), cold=True)
+
+
+def tenfold(bench: Bench, what: str, job: Callable[[int], Job]) -> tuple[Measurement, Measurement]:
+    """Runs job(1) and job(10), each in a new process, and holds the growth in time to tenfold."""
+    one, ten = (bench.once(f"objlane, {what} x{times}", job(times)) for times in (1, 10))
+    bench.at_most(f"{what} x10: time", ten.median("seconds") / one.median("seconds"), 10)
+    return one, ten
+
+
+def resident_growth(one: Measurement, ten: Measurement) -> float:
+    return ten.median("resident_bytes") / one.median("resident_bytes")
+
+
+def memory(bench: Bench) -> None:
+    """host memory for one object, and for one ten times as large"""
+    size = min(bench.plan.size, 4 * GIB)
+    origins = bench.origins
+
+    def get_job(times: int) -> Job:
+        path = origins.repeated(size * times)
+        return Job("get", path, size * times, origins.fast, period=bench.plan.size)
+
+    def put_job(times: int) -> Job:
+        return Job("put", "discard/large", size * times, origins.fast)
+
+    for verb, job in (("get", get_job), ("put", put_job)):
+        one, ten = tenfold(bench, f"{verb} {size / GIB:g} GiB", job)
+        pinned = max(one.median("pinned_bytes"), ten.median("pinned_bytes"))
+        bench.at_most(f"{verb}: MiB pinned", pinned / MIB, 256)
+        bench.at_most(f"{verb} x10: resident size", resident_growth(one, ten), 1.05)
+
+
+def scale(bench: Bench) -> None:
+    """ten times the objects, and ten times the ranges"""
+    plan, origins = bench.plan, bench.origins
+
+    def objects_job(times: int) -> Job:
+        return dataclasses.replace(bench.small("get", origins.fast), objects=plan.count * times)
+
+    def ranges_job(times: int) -> Job:
+        size, count = plan.size * times, plan.count * times
+        path = origins.repeated(size)
+        return Job("get", path, size, origins.fast, ranges=count, period=plan.size)
+
+    for what, job in (("objects", objects_job), ("ranges", ranges_job)):
+        bench.at_most(f"{what} x10: resident size", resident_growth(*tenfold(bench, what, job)), 10)
+
+
+DEFAULT_ROWS = [nginx, file, minio, put, memory, tls, cloud, cloud_put]
+DEFAULT_ROWS += [objects, objects_put, ranges, scale]
+ROWS = {row.__name__.replace("_", "-"): row for row in [*DEFAULT_ROWS, cloud_objects, cloud_ranges]}

@@ -1,0 +1,156 @@
+/* Accepts connections, and answers reads. */
+#include "origin/origin.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define OBJECT_HEADERS                               \
+    "ETag: \"0123456789abcdef0123456789abcdef\"\r\n" \
+    "Last-Modified: Thu, 01 Jan 2026 00:00:00 GMT\r\nAccept-Ranges: bytes\r\n"
+
+static int root; /* opened before there are threads */
+
+int open_source(const connection *peer, const char *suffix)
+{
+    if (peer->key[0] == '/' || strstr(peer->key, ".."))
+        return -1;
+    char *path = text_of("%s%s", peer->key, suffix);
+    int file = openat(root, path, O_RDONLY);
+    free(path);
+    return file;
+}
+
+/* False if the range holds no byte of the object. */
+static bool parse_range(const char *text, uint64_t size, uint64_t *first, uint64_t *end)
+{
+    if (strncmp(text, "bytes=", 6) != 0)
+        return false;
+    char *dash;
+    if (text[6] == '-') {
+        *first = size - smaller(size, strtoull(text + 7, NULL, 10));
+    } else {
+        *first = strtoull(text + 6, &dash, 10);
+        if (dash[0] == '-' && dash[1] != '\r')
+            *end = smaller(size - 1, strtoull(dash + 1, NULL, 10)) + 1;
+    }
+    return *first < *end;
+}
+
+/* The headers of a whole object, for free(). As in S3, the checksum is among them on request. */
+static char *whole_headers(const connection *peer, bool has_checksum)
+{
+    char crc[16] = "";
+    int file = has_checksum && header(peer, "x-amz-checksum-mode") ? open_source(peer, ".crc") : -1;
+    bool found = file >= 0 && read(file, crc, sizeof crc - 1) > 0;
+    if (file >= 0)
+        close(file);
+    if (!found)
+        return text_of(OBJECT_HEADERS);
+    return text_of(
+        OBJECT_HEADERS "x-amz-checksum-crc64nvme: %s\r\nx-amz-checksum-type: FULL_OBJECT\r\n", crc);
+}
+
+static void send_object(connection *peer, int file, uint64_t period)
+{
+    bool repeats = strncmp(peer->bucket, "repeat-", 7) == 0;
+    uint64_t size = repeats ? strtoull(peer->bucket + 7, NULL, 10) : period;
+    uint64_t first = 0;
+    uint64_t end = size;
+    const char *range = header(peer, "Range");
+    if (range && !parse_range(range, size, &first, &end)) {
+        reply_error(peer, 416, "InvalidRange");
+        return;
+    }
+    char *headers = range ? text_of(OBJECT_HEADERS "Content-Range: bytes %" PRIu64 "-%" PRIu64
+                                                   "/%" PRIu64 "\r\n",
+                                    first, end - 1, size)
+                          : whole_headers(peer, !repeats);
+    reply_head(peer, range ? 206 : 200, headers, end - first);
+    free(headers);
+    while (first < end && !peer->broken && strcmp(peer->method, "GET") == 0) {
+        uint64_t step = smaller(end - first, period - first % period);
+        send_file(peer, file, first % period, step);
+        first += step;
+    }
+}
+
+static void serve_read(connection *peer)
+{
+    read_body(peer, NULL);
+    if (strcmp(peer->bucket, "checked") == 0) {
+        char count[24];
+        snprintf(count, sizeof count, "%" PRIu64, checked_bytes());
+        reply(peer, 200, "", count);
+        return;
+    }
+    int file = open_source(peer, "");
+    struct stat status;
+    if (file >= 0 && fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0)
+        send_object(peer, file, (uint64_t)status.st_size);
+    else
+        reply_error(peer, 404, "NoSuchKey");
+    if (file >= 0)
+        close(file);
+}
+
+/* Takes over the connection. */
+static void *serve(void *argument)
+{
+    connection *peer = argument;
+    int on = 1;
+    setsockopt(peer->socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    while (read_request(peer)) {
+        if (strcmp(peer->method, "GET") == 0 || strcmp(peer->method, "HEAD") == 0)
+            serve_read(peer);
+        else
+            serve_upload(peer);
+    }
+    close(peer->socket);
+    free(peer);
+    return NULL;
+}
+
+static int listen_on_loopback(uint16_t port)
+{
+    struct sockaddr_in address = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof address) != 0 ||
+        listen(listener, SOMAXCONN) != 0)
+        fail("listening on port %u: %s", port, strerror(errno));
+    return listener;
+}
+
+int main(int count, char **arguments)
+{
+    read_arguments(count, arguments);
+    http_configure();
+    signal(SIGPIPE, SIG_IGN);
+    root = open(text_setting("root", NULL), O_RDONLY | O_DIRECTORY);
+    if (root < 0)
+        fail("%s: %s", text_setting("root", NULL), strerror(errno));
+    int listener = listen_on_loopback((uint16_t)number_setting("port"));
+    for (;;) {
+        int accepted = accept(listener, NULL, NULL);
+        if (accepted < 0 && errno == ECONNABORTED)
+            continue;
+        if (accepted < 0)
+            fail("accepting: %s", strerror(errno));
+        connection *peer = allocate(1, sizeof *peer);
+        peer->socket = accepted;
+        pthread_t thread;
+        if (pthread_create(&thread, NULL, serve, peer) != 0)
+            fail("cannot start a thread");
+        pthread_detach(thread);
+    }
+}

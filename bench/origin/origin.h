@@ -1,0 +1,68 @@
+/* An S3-shaped server for benchmarks, on loopback, with a thread for each connection. It serves
+ * files, stores nothing and checks no signature.
+ *
+ *   GET, HEAD  /data/KEY       the file root/KEY
+ *              /repeat-N/KEY   that file over and over, for N bytes
+ *   PUT, POST  /check/KEY      is refused unless the object equals that file
+ *              /OTHER/KEY      is discarded
+ *   GET        /checked        the number of bytes in all the objects that were equal
+ *
+ * Arguments: port=N root=FOLDER, and to act as a cloud does, rate=BYTES a second and connection,
+ * latency_ms=N before each reply, and stall_ms=N more for one request in stall_every=N. */
+#ifndef BENCH_ORIGIN_H
+#define BENCH_ORIGIN_H
+
+#include "common/common.h"
+
+/* Belongs to its thread. */
+typedef struct {
+    int socket;
+    bool broken;        /* reads and writes then do nothing */
+    double paced_until; /* when the bytes so far are due */
+    char input[16384];  /* the request's head, and what arrived behind it */
+    size_t input_start;
+    size_t input_end;
+    /* The current request. These point into `input`. */
+    const char *method;
+    const char *bucket;
+    const char *key;
+    const char *query;
+    const char *headers;
+    uint64_t body_length;
+} connection;
+
+/* ---- http.c ---- */
+
+void http_configure(void);
+
+/* False when the connection is over. */
+bool read_request(connection *peer);
+
+/* What follows the header's name, up to a '\r', or NULL. */
+const char *header(const connection *peer, const char *name);
+
+/* What follows the parameter's name, up to a '&' or the end, or NULL. */
+const char *parameter(const connection *peer, const char *name);
+
+/* Reads the whole body into `destination`, or drops it if that is NULL. */
+void read_body(connection *peer, char *destination);
+
+/* `headers` are whole lines. The caller of reply_head() sends `length` bytes after it. */
+void reply_head(connection *peer, int status, const char *headers, uint64_t length);
+void reply(connection *peer, int status, const char *headers, const char *body);
+void reply_error(connection *peer, int status, const char *code);
+void send_file(connection *peer, int file, uint64_t offset, uint64_t length);
+
+/* ---- main.c ---- */
+
+/* Opens the file that the request's key names, plus a suffix. -1 if there is none. */
+int open_source(const connection *peer, const char *suffix);
+
+/* ---- uploads.c ---- */
+
+/* Answers a PUT, POST or DELETE. */
+void serve_upload(connection *peer);
+
+uint64_t checked_bytes(void);
+
+#endif

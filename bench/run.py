@@ -1,0 +1,146 @@
+#!/usr/bin/env python3
+"""Measures objlane beside its peers, on servers that it starts on loopback.
+
+Exits with 1 if a row fails or finds a wrong byte. A missed target is only reported.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import itertools
+import os
+import re
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
+
+from driver import report  # noqa: E402
+from driver.model import GIB, KIB, MIB, BenchError, Plan, Row, Settings  # noqa: E402
+from driver.origins import Origins  # noqa: E402
+from driver.rows import DEFAULT_ROWS, ROWS, Bench  # noqa: E402
+from support import servers  # noqa: E402
+
+BUILD = Path(os.environ.get("OBJLANE_BUILD") or ROOT / "build").resolve()
+TUNABLE = ["threads", "part_size", "max_connections", "staging_bytes"]
+
+
+def number(text: str) -> int:
+    match = re.fullmatch(r"([1-9]\d*)(?:([KMG])(?:iB)?)?", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number such as 12 or 16MiB")
+    return int(match[1]) * {None: 1, "K": KIB, "M": MIB, "G": GIB}[match[2]]
+
+
+def numbers(text: str) -> list[int]:
+    return [number(word) for word in text.split(",")]
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "\n".join(
+        f"  {name:15}{row.__doc__}{'' if row in DEFAULT_ROWS else ' (on request)'}"
+        for name, row in ROWS.items()
+    )
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"rows:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help="the rows to run")
+    add("--device", help="cpu or cuda:N (default: cuda:0 if there is one)")
+    add("--size", type=number, help="of the large object (default: 8GiB, or 256MiB on cpu)")
+    add("--count", type=number, help="of small objects and ranges (default: up to 10000)")
+    add("--runs", type=number, default=5, help="timed runs, after a first one (default: 5)")
+    add("--timeout", type=number, default=30, help="seconds for one run (default: 30)")
+    add("--folder", type=Path, default=Path("/dev/shm"), help="for the data (default: /dev/shm)")
+    add("--json", type=Path, default=BUILD / "bench.json", help="(default: build/bench.json)")
+    for name in TUNABLE:
+        flag = f"--{name.replace('_', '-')}"
+        add(flag, type=numbers, metavar="N,N", help="also try objlane with each of these")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.rows if name not in ROWS]:
+        parser.error(f"there is no row '{unknown[0]}'; see --help")
+    if arguments.device and not re.fullmatch(r"cpu|cuda:\d+", arguments.device):
+        parser.error("--device is cpu or cuda:N")
+    if arguments.size and arguments.size % (2 * MIB):
+        parser.error("--size is a multiple of 2MiB")
+    if not arguments.folder.is_dir():
+        parser.error(f"{arguments.folder} is not a folder")
+    return arguments
+
+
+def has_gpu() -> bool:
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1").cuInit(0) == 0)
+    except OSError:
+        return False
+
+
+def make_plan(arguments: argparse.Namespace) -> Plan:
+    device = arguments.device or ("cuda:0" if has_gpu() else "cpu")
+    size = arguments.size or (256 * MIB if device == "cpu" else 8 * GIB)
+    swept = {name: getattr(arguments, name) for name in TUNABLE if getattr(arguments, name)}
+    variants: list[Settings] = [
+        dict(zip(swept, values, strict=True))
+        for values in itertools.product(*swept.values())
+        if values
+    ]
+    count = arguments.count or min(10_000, size // (400 * KIB))
+    return Plan(BUILD / "bench", device, size, count, arguments.runs, arguments.timeout, variants)
+
+
+def prepare_process() -> None:
+    """Gives every program the servers' made-up keys, none of the user's, and descriptors enough."""
+    environment = servers.without_aws_settings(os.environ) | {
+        "AWS_ACCESS_KEY_ID": servers.ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": servers.SECRET_KEY,
+        "AWS_REGION": servers.REGION,
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    os.environ.clear()
+    os.environ.update(environment)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the data is removed
+
+
+def run_row(name: str, plan: Plan, origins: Origins) -> Row:
+    row = Row(name)
+    start = time.monotonic()
+    try:
+        ROWS[name](Bench(plan, origins, row))
+    except servers.MissingProgramError as error:
+        row.skipped = str(error)
+    except (BenchError, OSError, RuntimeError) as error:
+        row.error = str(error)
+    report.print_row(row, ROWS[name].__doc__ or "", time.monotonic() - start)
+    return row
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    prepare_process()
+    plan = make_plan(arguments)
+    about = report.machine(plan)
+    report.print_heading(plan, about)
+    rows: list[Row] = []
+    with contextlib.ExitStack() as stack:
+        origins = Origins(plan, arguments.folder.resolve(), stack)
+        for name in arguments.rows or [name for name, row in ROWS.items() if row in DEFAULT_ROWS]:
+            rows.append(run_row(name, plan, origins))
+            report.write_json(arguments.json, plan, about, rows)
+    print(f"\nEvery run is in {arguments.json}")
+    return int(any(row.error for row in rows))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,75 @@
+"""The benchmark runs, and its checks of the bytes can fail. Nothing here looks at a time."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support import servers
+from support.needs import missing
+
+MIB = 1 << 20
+SIZE = 12 * MIB
+
+pytestmark = pytest.mark.unsanitized
+
+
+@pytest.fixture
+def source(program, tmp_path):
+    program("bench/bench_make_data")(f"path={tmp_path}/large", f"size={SIZE}")
+    return tmp_path / "large"
+
+
+@pytest.fixture
+def origin(build, source, monkeypatch):
+    (port,) = servers.free_ports(1)
+    command = [build / "bench/bench_origin", f"port={port}", f"root={source.parent}"]
+    server = servers.Server("origin", port)
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    with servers.daemon(command, source.parent, lambda: servers.accepts(port)):
+        yield server
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[SIZE - 100] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("verb", "url", "complaint"),
+    [("get", "s3://data/large", b"wrong bytes"), ("put", "s3://check/large", b"BadDigest")],
+)
+@pytest.mark.parametrize("part_size", [5 * MIB, SIZE])
+def test_one_wrong_bit_fails_a_run(program, source, origin, verb, url, complaint, part_size):
+    arguments = [f"verb={verb}", f"url={url}", f"size={SIZE}", f"part_size={part_size}"]
+    settings = b"checksum=none\n" if verb == "get" else b"\n"
+    contender = program("bench/bench_objlane")
+    assert json.loads(contender(*arguments, input=settings).stdout.splitlines()[1])["bytes"] == SIZE
+    flip_a_bit(source)
+    assert complaint in contender(*arguments, input=settings, status=1).stderr
+
+
+def test_the_origin_repeats_an_object(source, origin):
+    first = 5 * SIZE - 8
+    reply = origin.boto3().get_object(
+        Bucket=f"repeat-{10 * SIZE}", Key="large", Range=f"bytes={first}-{first + 15}"
+    )
+    data = source.read_bytes()
+    assert reply["Body"].read() == data[-8:] + data[:8]
+
+
+def test_every_fast_row_runs(pytestconfig, build, tmp_path):
+    rows = ["nginx", "file", "minio", "put", "memory", "tls", "cloud"]
+    rows += ["objects", "objects-put", "ranges", "scale"]
+    command = [sys.executable, pytestconfig.rootpath / "bench/run.py", *rows, "--device=cpu"]
+    command += ["--size=8MiB", "--runs=1", f"--folder={tmp_path}", f"--json={tmp_path}/out.json"]
+    subprocess.run(command, check=True)
+
+    results = json.loads((tmp_path / "out.json").read_text())["rows"]
+    if skipped := [row["skipped"] for row in results if row["skipped"]]:
+        missing(skipped[0])
+    assert [row["name"] for row in results if row["measurements"]] == rows
+    assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
