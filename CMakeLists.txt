@@ -42,6 +42,8 @@ target_include_directories(objlane PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_options(objlane PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/objlane.map)
 set_target_properties(objlane PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
+include(cmake/install.cmake)
+
 file(GLOB fragments CONFIGURE_DEPENDS src/*/build.cmake)
 foreach(fragment ${fragments})
   include(${fragment})

@@ -1,0 +1,148 @@
+#!/usr/bin/env bash
+# setup.sh GROUP...: installs what is missing, and says so. System packages come from apt, with sudo
+# if need be, and everything else goes into the tools folder.
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+[[ -z ${OBJLANE_PREBUILT:-}${OBJLANE_NO_SETUP:-} ]] || exit 0
+
+# PACKAGE=SIGN, where the sign of its presence is a command, a path or a pkg-config module (.pc).
+declare -A system_packages=(
+    [build]="gcc=cc libc6-dev=/usr/include/stdio.h cmake=cmake ninja-build=ninja
+        pkg-config=pkg-config libcurl4-openssl-dev=libcurl.pc libssl-dev=libcrypto.pc
+        libexpat1-dev=expat.pc libjansson-dev=jansson.pc libinih-dev=inih.pc
+        libisal-dev=libisal.pc libibverbs-dev=libibverbs.pc"
+    [developer]="libcmocka-dev=cmocka.pc g++=c++ git=git openssl=openssl python3=python3
+        ca-certificates=update-ca-certificates"
+    [lint]="clang-format=clang-format clang-tidy=clang-tidy shellcheck=shellcheck"
+    [fuzz]="clang=clang libclang-rt-dev=/usr/share/doc/libclang-rt-dev"
+    [rdma]="iproute2=rdma"
+)
+
+say() {
+    echo "setup: $*" >&2
+}
+
+# Runs a command while no other setup.sh runs one under the same name.
+alone() {
+    mkdir -p "$tools"
+    (
+        flock 9
+        "${@:2}"
+    ) 9>"$tools/.$1.lock"
+}
+
+is_present() {
+    case $1 in
+    /*) [[ -e $1 ]] ;;
+    *.pc) pkg-config --exists "${1%.pc}" 2>/dev/null ;;
+    *) PATH=$PATH:/usr/sbin have "$1" ;;
+    esac
+}
+
+apt_as_root() {
+    local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@")
+    if [[ $EUID == 0 ]]; then
+        "${command[@]}" >/dev/null
+    else
+        sudo "${command[@]}" >/dev/null
+    fi
+}
+
+install_packages() {
+    if ! have apt-get; then
+        say "these seem to be missing, by their names in Debian: $*"
+    elif [[ $EUID != 0 ]] && ! have sudo; then
+        say "ask an administrator to run: apt-get install $*"
+        return 1
+    else
+        say "installing with apt-get$([[ $EUID == 0 ]] || echo ', through sudo'): $*"
+        apt_as_root update || say "some package lists could not be updated"
+        apt_as_root install -y --no-install-recommends "$@"
+    fi
+}
+
+find_conda() {
+    local program
+    for program in "${MAMBA_EXE:-}" micromamba mamba "${CONDA_EXE:-}" conda; do
+        command -v "$program" && return
+    done
+    return 1
+}
+
+conda_create() {
+    say "installing from conda-forge into $tools/$1: ${*:2}"
+    rm -rf "${tools:?}/$1"
+    "$(find_conda)" create -q -y -p "$tools/$1" --override-channels -c conda-forge "${@:2}" >&2
+}
+
+# setup_servers FOLDER PACKAGE=PROGRAM...: optional, as whatever needs them says when it goes without.
+setup_servers() {
+    local pair packages=() complete=true
+    for pair in "${@:2}"; do
+        have "${pair#*=}" && continue
+        packages+=("${pair%=*}")
+        [[ -x $tools/$1/bin/${pair#*=} ]] || complete=false
+    done
+    if $complete; then
+        return
+    elif ! find_conda >/dev/null; then
+        say "going on without ${packages[*]}: put them on PATH, or install micromamba, mamba or conda"
+    else
+        conda_create "$1" "${packages[@]}" || say "going on without ${packages[*]}"
+    fi
+}
+
+# conda-forge has a small PyTorch for the CPU. PyPI's brings gigabytes of CUDA.
+setup_python() {
+    local stamp=$tools/python/requirements.txt
+    if [[ -n ${OBJLANE_PYTHON:-} ]] || cmp -s scripts/requirements.txt "$stamp"; then
+        return
+    elif [[ -e $stamp ]]; then
+        say "updating the Python packages in $tools/python"
+    elif find_conda >/dev/null; then
+        conda_create python python=3.12 'pytorch=2.10.*=cpu_generic*' numpy pip
+    else
+        say "installing PyTorch and the test tools from PyPI into $tools/python"
+        python3 -c 'import ensurepip' 2>/dev/null || alone apt install_packages python3-venv
+        python3 -m venv --clear "$tools/python"
+    fi
+    "$python" -m pip install -q --no-compile --disable-pip-version-check -r scripts/requirements.txt
+    cp scripts/requirements.txt "$stamp"
+}
+
+# Unpacked, because installing the package would start a web server on port 80.
+setup_nginx() {
+    if is_present nginx || [[ -x $tools/nginx/usr/sbin/nginx ]] || ! have apt-get; then
+        return
+    fi
+    say "unpacking nginx into $tools/nginx"
+    mkdir -p "$tools/nginx"
+    cd "$tools/nginx"
+    local package download=(apt-get -qq -o APT::Sandbox::User=root download nginx nginx-light)
+    if ! "${download[@]}" 2>/dev/null && ! { alone apt apt_as_root update && "${download[@]}"; }; then
+        say "going on without nginx"
+        return
+    fi
+    for package in *.deb; do
+        dpkg-deb --extract "$package" .
+        rm "$package"
+    done
+}
+
+missing=()
+for group in "$@"; do
+    for pair in ${system_packages[$group]:-}; do
+        is_present "${pair#*=}" || missing+=("${pair%=*}")
+    done
+done
+[[ ${#missing[@]} == 0 ]] || alone apt install_packages "${missing[@]}"
+
+for group in "$@"; do
+    case $group in
+    servers) alone conda setup_servers servers minio-server=minio garage=garage ;;
+    seaweedfs) alone conda setup_servers seaweedfs seaweedfs=weed ;;
+    python) alone conda setup_python ;;
+    nginx) alone nginx setup_nginx ;;
+    *) [[ -n ${system_packages[$group]:-} ]] || { say "there is no group '$group'" && exit 2; } ;;
+    esac
+done

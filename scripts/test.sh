@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# test.sh plain|asan|tsan|gpu [PYTEST_ARGUMENT...]: runs CTest's and then pytest's share of a suite.
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+
+ctest=(ctest --test-dir "$build" --output-on-failure --no-tests=error)
+pytest=("$python" -m pytest -q)
+workers=$((jobs < 8 ? jobs : 8))
+parallel=(--numprocesses "$((workers > 1 ? workers : 0))" --dist worksteal)
+usual="not slow and not gpu"
+
+case $1 in
+plain)
+    ctest+=(-j "$workers" -LE 'slow|gpu')
+    pytest+=("${parallel[@]}" -m "$usual")
+    ;;
+asan)
+    export UBSAN_OPTIONS=print_stacktrace=1
+    ctest+=(-j "$workers" -LE 'slow|gpu|unsanitized')
+    pytest+=("${parallel[@]}" -m "$usual and not unsanitized" --ignore tests/python)
+    ;;
+tsan)
+    ctest+=(-j "$workers" -L threads -LE 'slow|gpu')
+    pytest+=("${parallel[@]}" -m "$usual and threads" --ignore tests/python)
+    ;;
+gpu)
+    ctest+=(-L gpu --verbose)
+    pytest+=(-m gpu)
+    ;;
+*)
+    echo "there is no suite '$1'" >&2
+    exit 2
+    ;;
+esac
+
+# Older sanitizer runtimes crash at random under the wide address randomisation of newer kernels.
+if [[ $1 == ?san ]] && setarch -R true 2>/dev/null; then
+    ctest=(setarch -R "${ctest[@]}")
+    pytest=(setarch -R "${pytest[@]}")
+fi
+
+export AWS_EC2_METADATA_DISABLED=true
+step "CTest ($1)" "${ctest[@]}"
+step "pytest ($1)" "${pytest[@]}" "${@:2}"
+finish

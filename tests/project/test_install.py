@@ -1,0 +1,81 @@
+"""What make install gives works away from the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.unsanitized
+
+CMAKE_LISTS = """
+cmake_minimum_required(VERSION 3.21)
+project(user C)
+find_package(objlane 0.1 REQUIRED)
+add_executable(get get.c)
+target_link_libraries(get PRIVATE objlane::objlane)
+"""
+
+
+def run(*command, cwd=None, **variables):
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    return subprocess.run(
+        command, cwd=cwd, env=environment, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(pytestconfig, build, tmp_path_factory):
+    stage = tmp_path_factory.mktemp("stage")
+    command = ["make", "install", f"BUILD={build}", f"DESTDIR={stage}", "PREFIX=/opt/objlane"]
+    run(*command, cwd=pytestconfig.rootpath, OBJLANE_PREBUILT=1, MAKEFLAGS="")
+    return stage / "opt/objlane"
+
+
+@pytest.fixture(scope="module")
+def library(prefix):
+    (path,) = prefix.rglob("libobjlane.so.0")
+    return path
+
+
+@pytest.fixture
+def project(pytestconfig, tmp_path):
+    shutil.copy(pytestconfig.rootpath / "examples/get.c", tmp_path)
+    return tmp_path
+
+
+def test_the_example_builds_with_pkg_config(library, project, bucket):
+    flags = run(
+        "pkg-config", "--cflags", "--libs", "objlane", PKG_CONFIG_PATH=library.parent / "pkgconfig"
+    )
+    run("cc", "-Wall", "-Wextra", "-Werror", "get.c", "-o", "get", *flags.split(), cwd=project)
+    url = bucket.put("greeting", b"hello\n")
+    assert run(project / "get", url, LD_LIBRARY_PATH=library.parent) == "hello\n"
+
+
+def test_the_example_builds_with_cmake(prefix, project):
+    (project / "CMakeLists.txt").write_text(CMAKE_LISTS)
+    run("cmake", "-S", ".", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=project)
+    run("cmake", "--build", "build", cwd=project)
+    assert run(project / "build/get", project / "CMakeLists.txt") == CMAKE_LISTS
+
+
+def test_the_header_is_strict_c_and_cpp(prefix):
+    for compiler, language, standard in [("cc", "c", "c99"), ("c++", "c++", "c++11")]:
+        flags = ["-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-std={standard}"]
+        assert run(compiler, *flags, "-x", language, prefix / "include/objlane.h") == ""
+
+
+def test_the_program_runs_on_the_installed_library(prefix, library):
+    version = library.resolve().name.removeprefix("libobjlane.so.")
+    assert version in run(prefix / "bin/objlane", "--version")
+    found = re.search(r"libobjlane\S* => (\S+)", run("ldd", prefix / "bin/objlane"))
+    assert library.samefile(found[1])
+
+
+def test_the_library_exports_just_what_the_header_declares(prefix, library):
+    headers = "".join(path.read_text() for path in (prefix / "include").rglob("*.h"))
+    declared = re.findall(r"^OBJLANE_API [^(]*?(\w+)\(", headers, re.MULTILINE)
+    symbols = run("nm", "--dynamic", "--defined-only", library)
+    assert sorted(re.findall(r" [^A] (\w+)", symbols)) == sorted(declared)
