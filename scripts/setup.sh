@@ -106,7 +106,8 @@ setup_python() {
         python3 -c 'import ensurepip' 2>/dev/null || alone apt install_packages python3-venv
         python3 -m venv --clear "$tools/python"
     fi
-    "$python" -m pip install -q --no-compile --disable-pip-version-check -r scripts/requirements.txt
+    PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 \
+        "$python" -m pip install -q --no-compile -r scripts/requirements.txt
     cp scripts/requirements.txt "$stamp"
 }
 
