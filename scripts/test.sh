@@ -25,7 +25,9 @@ tsan)
     ;;
 gpu)
     ctest+=(-L gpu --verbose)
-    pytest+=(-m gpu)
+    # Only these files, as the others import packages that a GPU machine may lack.
+    mapfile -t files < <(grep -rl --include 'test_*.py' 'mark\.gpu' tests)
+    pytest+=(-m gpu "${files[@]}")
     ;;
 *)
     echo "there is no suite '$1'" >&2

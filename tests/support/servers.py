@@ -264,11 +264,15 @@ def seaweedfs(parent: Path | None = None) -> Iterator[Server]:
     ports = free_ports(len(flags))
     command += [f"{flag}={port}" for flag, port in zip(flags, ports, strict=True)]
     environment = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
-    with (
-        tempfile.TemporaryDirectory(prefix="seaweedfs-", dir=parent) as folder,
-        daemon(command, folder, lambda: status_of(ports[0], "/status") == 200, environment),
-    ):
-        yield Server("seaweedfs", ports[0])
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="seaweedfs-", dir=parent) as folder,
+            daemon(command, folder, lambda: status_of(ports[0], "/status") == 200, environment),
+        ):
+            yield Server("seaweedfs", ports[0])
+    finally:
+        for role, port in zip(roles, ports[1::2], strict=True):  # it ignores TMPDIR
+            Path(f"/tmp/seaweedfs-{role}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 STARTERS = {"minio": minio, "garage": garage, "seaweedfs": seaweedfs}
