@@ -1,0 +1,196 @@
+#include "rdma/fabric.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "memory/device.h"
+#include "rdma/gpu.h"
+#include "rdma/topology.h"
+
+#define FAILURE_LIFETIME (60 * OL_SECOND)
+
+enum {
+    MOST_KEPT_REGIONS = 8192
+};
+
+typedef struct attachment {
+    ol_adapter *adapter; /* owned */
+    ol_error failure;
+    uint64_t retry_at;
+} attachment;
+
+struct ol_fabric {
+    const ol_rdma_settings *settings;
+
+    pthread_mutex_t adapters_lock;
+    attachment attachments[1 + OL_MAX_DEVICES]; /* the host's, then each GPU's */
+
+    pthread_mutex_t kept_lock;
+    ol_link kept; /* of regions, oldest first; owned */
+    size_t kept_count;
+};
+
+objlane_status ol_fabric_create(const ol_rdma_settings *settings, ol_fabric **fabric)
+{
+    ol_fabric *made = calloc(1, sizeof *made);
+    if (!made)
+        return ol_fail_no_memory();
+    made->settings = settings;
+    pthread_mutex_init(&made->adapters_lock, NULL);
+    pthread_mutex_init(&made->kept_lock, NULL);
+    ol_list_init(&made->kept);
+    *fabric = made;
+    return OBJLANE_OK;
+}
+
+void ol_fabric_destroy(ol_fabric *fabric)
+{
+    if (!fabric)
+        return;
+    ol_fabric_forget(fabric, NULL, UINT64_MAX);
+    for (size_t i = 0; i < OL_COUNT_OF(fabric->attachments); i++) {
+        attachment *each = &fabric->attachments[i];
+        if (each->adapter)
+            each->adapter->provider->close(each->adapter);
+        ol_error_clear(&each->failure);
+    }
+    pthread_mutex_destroy(&fabric->adapters_lock);
+    pthread_mutex_destroy(&fabric->kept_lock);
+    free(fabric);
+}
+
+static objlane_status open_adapter(const ol_rdma_settings *settings, int device,
+                                   ol_adapter **adapter)
+{
+    objlane_status status = ol_topology_check_adapters();
+    if (status)
+        return status;
+    if (settings->provider == OBJLANE_RDMA_PROVIDER_CUOBJECT)
+        return ol_cuobject_provider.open(settings, device, adapter);
+#ifdef OL_HAVE_VERBS
+    return ol_verbs_provider.open(settings, device, adapter);
+#else
+    return ol_fail(OBJLANE_ERR_UNSUPPORTED,
+                   "this build has no verbs provider; install libibverbs-dev and build again");
+#endif
+}
+
+objlane_status ol_fabric_adapter(ol_fabric *fabric, int device, ol_adapter **adapter)
+{
+    attachment *own = &fabric->attachments[device - OL_HOST];
+    pthread_mutex_lock(&fabric->adapters_lock);
+    if (!own->adapter && ol_now() >= own->retry_at) {
+        ol_error_clear(&own->failure);
+        ol_error_keep(&own->failure, open_adapter(fabric->settings, device, &own->adapter));
+        own->retry_at = ol_now() + FAILURE_LIFETIME;
+    }
+    *adapter = own->adapter;
+    objlane_status status = ol_error_raise(&own->failure);
+    pthread_mutex_unlock(&fabric->adapters_lock);
+    return status;
+}
+
+static ol_region *region_of(ol_link *link)
+{
+    return OL_CONTAINER_OF(link, ol_region, link);
+}
+
+/* Sets *had_others if regions are kept, but none that fits. */
+static ol_region *take_kept(ol_fabric *fabric, const ol_region *wanted, bool *had_others)
+{
+    ol_region *found = NULL;
+    pthread_mutex_lock(&fabric->kept_lock);
+    OL_LIST_EACH (link, &fabric->kept) {
+        ol_region *region = region_of(link);
+        if (region->memory == wanted->memory && region->length == wanted->length &&
+            region->direction == wanted->direction && region->adapter == wanted->adapter) {
+            ol_list_remove(link);
+            fabric->kept_count--;
+            found = region;
+            break;
+        }
+    }
+    *had_others = !found && fabric->kept_count > 0;
+    pthread_mutex_unlock(&fabric->kept_lock);
+    return found;
+}
+
+objlane_status ol_region_open(ol_fabric *fabric, const ol_region *wanted, ol_region **region)
+{
+    bool had_others = false;
+    *region = take_kept(fabric, wanted, &had_others);
+    if (*region)
+        return OBJLANE_OK;
+    objlane_status status =
+        wanted->device == OL_HOST ? OBJLANE_OK : ol_gpu_check_resident(wanted->memory);
+    if (status)
+        return status;
+    ol_region *made = malloc(sizeof *made);
+    if (!made)
+        return ol_fail_no_memory();
+    *made = *wanted;
+    ol_list_init(&made->link);
+    status = made->adapter->provider->register_region(made);
+    if (status == OBJLANE_ERR_NO_MEMORY && had_others) {
+        ol_fabric_forget(fabric, NULL, UINT64_MAX);
+        status = made->adapter->provider->register_region(made);
+    }
+    if (status)
+        free(made);
+    else
+        *region = made;
+    return status;
+}
+
+objlane_status ol_region_revoke(ol_region *region, bool may_be_active)
+{
+    if (!region->registration)
+        return OBJLANE_OK;
+    const ol_provider *provider = region->adapter->provider;
+    objlane_status status = provider->revoke(region);
+    region->registration = NULL;
+    struct timespec remaining = ol_timespec(provider->drain_time);
+    if (may_be_active && provider->drain_time > 0) {
+        while (nanosleep(&remaining, &remaining) != 0 && errno == EINTR) {
+        }
+    }
+    return status;
+}
+
+void ol_region_close(ol_region *region)
+{
+    if (region)
+        (void)ol_region_revoke(region, false);
+    free(region);
+}
+
+/* Regions leave the list and the adapter under one lock, so that ol_fabric_forget() cannot return
+ * while another thread is still revoking part of its range. */
+void ol_region_keep(ol_fabric *fabric, ol_region *region)
+{
+    pthread_mutex_lock(&fabric->kept_lock);
+    ol_list_append(&fabric->kept, &region->link);
+    if (fabric->kept_count == MOST_KEPT_REGIONS)
+        ol_region_close(region_of(ol_list_pop(&fabric->kept)));
+    else
+        fabric->kept_count++;
+    pthread_mutex_unlock(&fabric->kept_lock);
+}
+
+void ol_fabric_forget(ol_fabric *fabric, const void *memory, uint64_t length)
+{
+    uintptr_t start = (uintptr_t)memory;
+    pthread_mutex_lock(&fabric->kept_lock);
+    OL_LIST_EACH (link, &fabric->kept) {
+        ol_region *region = region_of(link);
+        uintptr_t other = (uintptr_t)region->memory;
+        if (other >= start ? other - start < length : start - other < region->length) {
+            ol_list_remove(link);
+            fabric->kept_count--;
+            ol_region_close(region);
+        }
+    }
+    pthread_mutex_unlock(&fabric->kept_lock);
+}
