@@ -13,6 +13,14 @@ typedef struct objlane_tensor {
     const void *data; /* to save: contiguous host or device memory. Otherwise NULL. */
 } objlane_tensor;
 
+/* Where a tensor is stored, for callers who get its bytes themselves. */
+typedef struct objlane_tensor_place {
+    size_t file; /* from 0 up to the info's file_count */
+    const char *url;
+    const char *etag; /* for if_match; NULL if the server gives none */
+    uint64_t offset;  /* in the file */
+} objlane_tensor_place;
+
 /* Made by the library, so it may grow. */
 typedef struct objlane_tensors_info {
     const objlane_tensor *tensors; /* as they are stored: file by file, and by offset */
@@ -21,6 +29,7 @@ typedef struct objlane_tensors_info {
     size_t file_count;
     const objlane_pair *metadata; /* where shards differ, the first one's value */
     size_t metadata_count;
+    const objlane_tensor_place *places; /* one for each of `tensors` */
 } objlane_tensors_info;
 
 /* Reads and checks the headers of a safetensors file, of the shards that an index (*.json) names,

@@ -1,0 +1,168 @@
+#include "tensors/job.h"
+
+#include <stdlib.h>
+
+#include "base/sized.h"
+#include "base/util.h"
+
+/* Only the one thread that waits or frees uses these fields. */
+struct objlane_tensors_job {
+    const ol_job_kind *kind;
+    void *state; /* NULL once the job has concluded */
+    ol_error error;
+    objlane_tensors_progress ended; /* of the operations that are gone */
+    size_t count;
+    objlane_operation *operations[];
+};
+
+objlane_status ol_job_create(const ol_job_kind *kind, void *state, size_t files,
+                             objlane_tensors_job **job)
+{
+    *job = calloc(1, sizeof **job + files * sizeof(objlane_operation *));
+    if (!*job) {
+        kind->conclude(state);
+        return ol_fail_no_memory();
+    }
+    (*job)->kind = kind;
+    (*job)->state = state;
+    (*job)->count = files;
+    return OBJLANE_OK;
+}
+
+objlane_operation **ol_job_slot(objlane_tensors_job *job, size_t file)
+{
+    return &job->operations[file];
+}
+
+static bool is_running(const objlane_tensors_job *job)
+{
+    for (size_t i = 0; i < job->count; i++) {
+        if (job->operations[i])
+            return true;
+    }
+    return false;
+}
+
+static void add_progress(objlane_tensors_progress *progress, const objlane_operation *operation)
+{
+    uint64_t done = 0;
+    uint64_t total = 0;
+    objlane_progress(operation, &done, &total);
+    progress->done += done;
+    progress->total += total;
+}
+
+/* The first failure cancels everything else. */
+static void note_status(objlane_tensors_job *job, objlane_status status)
+{
+    if (status == OBJLANE_OK || job->error.status != OBJLANE_OK)
+        return;
+    ol_error_keep(&job->error, status);
+    for (size_t i = 0; i < job->count; i++) {
+        if (job->operations[i])
+            objlane_cancel(job->operations[i]);
+    }
+}
+
+static void collect(objlane_tensors_job *job, size_t file)
+{
+    objlane_operation *operation = job->operations[file];
+    objlane_result result = {.struct_size = sizeof result};
+    objlane_status status = objlane_wait(operation, OBJLANE_FOREVER, &result);
+    job->operations[file] = NULL;
+    note_status(job, job->kind->file_ended(job->state, file, status, &result));
+
+    add_progress(&job->ended, operation);
+    job->ended.host_bytes += result.host_bytes;
+    job->ended.staged_bytes += result.staged_bytes;
+    job->ended.rdma_bytes += result.rdma_bytes;
+    job->ended.verified_files += status == OBJLANE_OK && result.verified;
+    objlane_operation_free(operation);
+}
+
+static void conclude(objlane_tensors_job *job)
+{
+    for (size_t i = 0; i < job->count; i++) {
+        if (job->operations[i])
+            collect(job, i);
+    }
+    if (job->state)
+        job->kind->conclude(job->state);
+    job->state = NULL;
+}
+
+static int milliseconds_until(uint64_t deadline)
+{
+    if (deadline == UINT64_MAX)
+        return OBJLANE_FOREVER;
+    uint64_t now = ol_now();
+    return now < deadline ? (int)ol_divide_up(deadline - now, OL_MILLISECOND) : 0;
+}
+
+static objlane_status advance(objlane_tensors_job *job, uint64_t deadline)
+{
+    while (job->state) {
+        if (!is_running(job) && job->error.status == OBJLANE_OK && job->kind->all_ended)
+            note_status(job, job->kind->all_ended(job->state, job));
+        if (!is_running(job))
+            break;
+        size_t file = 0;
+        objlane_status status =
+            objlane_wait_any(job->operations, job->count, milliseconds_until(deadline), &file);
+        if (status != OBJLANE_OK)
+            return status;
+        collect(job, file);
+    }
+    conclude(job);
+    return ol_error_raise(&job->error);
+}
+
+objlane_status objlane_tensors_wait(objlane_tensors_job *job, int timeout_ms,
+                                    objlane_tensors_progress *progress)
+{
+    if (!job)
+        return ol_fail(OBJLANE_ERR_INVALID, "objlane_tensors_wait: the job is NULL");
+    objlane_status status = ol_sized_check(progress, "objlane_tensors_progress");
+    if (status != OBJLANE_OK)
+        return status;
+    status = advance(job, timeout_ms < 0 ? UINT64_MAX
+                                         : ol_now() + (uint64_t)timeout_ms * OL_MILLISECOND);
+
+    objlane_tensors_progress now = job->ended;
+    for (size_t i = 0; i < job->count; i++) {
+        if (job->operations[i])
+            add_progress(&now, job->operations[i]);
+    }
+    ol_sized_write(progress, &now, sizeof now);
+    return status;
+}
+
+void objlane_tensors_job_free(objlane_tensors_job *job)
+{
+    if (!job)
+        return;
+    if (job->state) {
+        /* The clean-up must not replace the sentence of the failure that led to it. */
+        ol_error earlier = {0};
+        ol_error_keep(&earlier, OBJLANE_ERR_CANCELLED);
+        note_status(job, OBJLANE_ERR_CANCELLED);
+        conclude(job);
+        (void)ol_error_raise(&earlier);
+        ol_error_clear(&earlier);
+    }
+    ol_error_clear(&job->error);
+    free(job);
+}
+
+objlane_status ol_job_hand_over(objlane_tensors_job *job, objlane_status status,
+                                objlane_tensors_job **wanted)
+{
+    if (status == OBJLANE_OK && wanted) {
+        *wanted = job;
+        return OBJLANE_OK;
+    }
+    if (status == OBJLANE_OK)
+        status = advance(job, UINT64_MAX);
+    objlane_tensors_job_free(job);
+    return status;
+}

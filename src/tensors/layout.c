@@ -1,0 +1,92 @@
+#include "tensors/layout.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tensors/dtype.h"
+#include "tensors/header.h"
+
+static objlane_status check_tensor(const objlane_tensor *tensor, size_t position, json_t *seen)
+{
+    if (!tensor->name || !tensor->dtype || (tensor->rank > 0 && !tensor->shape) ||
+        (tensor->size > 0 && !tensor->data))
+        return ol_fail(OBJLANE_ERR_INVALID, "tensor %zu lacks its name, dtype, shape or data",
+                       position);
+    if (strcmp(tensor->name, "__metadata__") == 0)
+        return ol_fail(OBJLANE_ERR_INVALID, "a tensor cannot be named \"__metadata__\"");
+    if (json_object_get(seen, tensor->name))
+        return ol_fail(OBJLANE_ERR_INVALID, "two tensors are named \"%s\"", tensor->name);
+    objlane_status status = ol_tensor_check_size(tensor, OBJLANE_ERR_INVALID);
+    return status == OBJLANE_OK ? ol_names_set(seen, tensor->name, position) : status;
+}
+
+static objlane_status check_tensors(const objlane_tensor *tensors, size_t count)
+{
+    json_t *seen = json_object();
+    objlane_status status = seen ? OBJLANE_OK : ol_fail_no_memory();
+    for (size_t i = 0; i < count && status == OBJLANE_OK; i++)
+        status = check_tensor(&tensors[i], i, seen);
+    json_decref(seen);
+    return status;
+}
+
+static objlane_status check_metadata(const objlane_pair *metadata, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!metadata || !metadata[i].name || !metadata[i].value)
+            return ol_fail(OBJLANE_ERR_INVALID, "metadata pair %zu lacks its name or value", i);
+    }
+    return OBJLANE_OK;
+}
+
+static void fill_files(ol_layout *layout, uint64_t shard_size)
+{
+    ol_layout_file *file = layout->files;
+    file->tensors = layout->tensors;
+    uint64_t filled = 0;
+    for (size_t i = 0; i < layout->count; i++) {
+        uint64_t size = layout->tensors[i].size;
+        if (shard_size > 0 && filled > 0 && size > 0 && filled + size > shard_size) {
+            (++file)->tensors = &layout->tensors[i];
+            filled = 0;
+        }
+        file->count++;
+        filled += size;
+        layout->bytes += size;
+    }
+    layout->file_count = (size_t)(file - layout->files) + 1;
+}
+
+objlane_status ol_layout_plan(const objlane_tensor *tensors, size_t count,
+                              const objlane_save_options *options, ol_layout *layout)
+{
+    *layout = (ol_layout){0};
+    objlane_status status = check_tensors(tensors, count);
+    if (status == OBJLANE_OK)
+        status = check_metadata(options->metadata, options->metadata_count);
+    if (status != OBJLANE_OK)
+        return status;
+    layout->tensors = calloc(count + 1, sizeof *layout->tensors);
+    layout->files = calloc(options->shard_size ? count + 1 : 1, sizeof *layout->files);
+    if (!layout->tensors || !layout->files)
+        return ol_fail_no_memory();
+    for (; layout->count < count; layout->count++)
+        layout->tensors[layout->count] = tensors[layout->count];
+
+    fill_files(layout, options->shard_size);
+    for (size_t i = 0; i < layout->file_count && status == OBJLANE_OK; i++) {
+        ol_layout_file *file = &layout->files[i];
+        status = ol_header_write(file->tensors, file->count, options->metadata,
+                                 options->metadata_count, &file->header);
+    }
+    return status;
+}
+
+void ol_layout_free(ol_layout *layout)
+{
+    for (size_t i = 0; i < layout->file_count; i++)
+        ol_text_free(&layout->files[i].header);
+    free(layout->files);
+    free(layout->tensors);
+    *layout = (ol_layout){0};
+}

@@ -1,0 +1,195 @@
+/* From a URL to a model's files. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sized.h"
+#include "base/util.h"
+#include "tensors/folder.h"
+#include "tensors/index.h"
+#include "tensors/location.h"
+#include "tensors/model.h"
+
+/* An index tells how many entries each header has, and so about how long it is. */
+#define HEADER_ROOM_FOR_METADATA (8 * OL_KIB)
+#define HEADER_ROOM_FOR_ENTRY 128
+
+typedef objlane_status join_fn(const char *url, const char *name, char **joined);
+
+static int by_name(const void *left, const void *right)
+{
+    return strverscmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+/* Makes a shard of each key of `names`, in order, and sets the key's value to its position. */
+static objlane_status name_shards(objlane_tensors *model, json_t *names, join_fn *join,
+                                  const char *url)
+{
+    size_t count = json_object_size(names);
+    const char **sorted = calloc(count + 1, sizeof *sorted);
+    model->shards = calloc(count + 1, sizeof *model->shards);
+    if (!sorted || !model->shards) {
+        free(sorted);
+        return ol_fail_no_memory();
+    }
+    for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at))
+        sorted[model->shard_count++] = json_object_iter_key(at);
+    qsort(sorted, count, sizeof *sorted, by_name);
+
+    objlane_status status = OBJLANE_OK;
+    for (size_t i = 0; i < count && status == OBJLANE_OK; i++) {
+        (void)json_integer_set(json_object_get(names, sorted[i]), (json_int_t)i);
+        status = join(url, sorted[i], &model->shards[i].url);
+    }
+    free(sorted);
+    return status;
+}
+
+static objlane_status follow_weights(objlane_tensors *model, const char *index_url,
+                                     const ol_pairs *weights, json_t *homes)
+{
+    json_t *files = json_object();
+    objlane_status status = files ? OBJLANE_OK : ol_fail_no_memory();
+    for (size_t i = 0; i < weights->count && status == OBJLANE_OK; i++)
+        status = ol_names_set(files, weights->items[i].value, 0);
+    if (status == OBJLANE_OK)
+        status = name_shards(model, files, ol_location_beside, index_url);
+    for (size_t i = 0; i < weights->count && status == OBJLANE_OK; i++) {
+        size_t home = 0;
+        (void)ol_names_get(files, weights->items[i].value, &home);
+        uint64_t *guess = &model->shards[home].header_guess;
+        *guess = ol_max(*guess, HEADER_ROOM_FOR_METADATA) + strlen(weights->items[i].name) +
+                 HEADER_ROOM_FOR_ENTRY;
+        status = ol_names_set(homes, weights->items[i].name, home);
+    }
+    json_decref(files);
+    return status;
+}
+
+static objlane_status read_shards(objlane_tensors *model, const objlane_request *request,
+                                  json_t *homes)
+{
+    objlane_status status =
+        ol_shards_fetch(model->client, request, model->shards, model->shard_count);
+    return status == OBJLANE_OK ? ol_model_catalogue(model, homes) : status;
+}
+
+static objlane_status open_index(objlane_tensors *model, const char *url,
+                                 const objlane_request *request)
+{
+    json_t *homes = json_object();
+    if (!homes)
+        return ol_fail_no_memory();
+    ol_pairs weights;
+    objlane_status status = ol_index_fetch(model->client, url, request, &weights);
+    if (status == OBJLANE_OK)
+        status = follow_weights(model, url, &weights, homes);
+    if (status == OBJLANE_OK)
+        status = read_shards(model, &model->access.fields, homes);
+    ol_pairs_free(&weights);
+    json_decref(homes);
+    return status;
+}
+
+static objlane_status open_listed(objlane_tensors *model, const ol_folder *folder)
+{
+    const char *index = NULL;
+    objlane_status status = ol_folder_choose(folder, &index);
+    if (status != OBJLANE_OK) {
+        ol_error_prefix("%s", model->url);
+        return status;
+    }
+    if (!index) {
+        status = name_shards(model, folder->shards, ol_location_inside, model->url);
+        return status == OBJLANE_OK ? read_shards(model, &model->access.fields, NULL) : status;
+    }
+    char *index_url = NULL;
+    status = ol_location_inside(model->url, index, &index_url);
+    if (status == OBJLANE_OK)
+        status = open_index(model, index_url, &model->access.fields);
+    free(index_url);
+    return status;
+}
+
+static objlane_status open_folder(objlane_tensors *model, const objlane_request *request)
+{
+    if (ol_location_is_web(model->url))
+        return ol_fail(OBJLANE_ERR_INVALID, "%s cannot be listed; name a file or an index in it",
+                       ol_location_label(model->url).text);
+    if (request->version_id || request->if_match)
+        return ol_fail(OBJLANE_ERR_INVALID, "%s is a folder, which has no version or ETag",
+                       model->url);
+    ol_folder folder;
+    objlane_status status = ol_folder_list(model->client, model->url, request, &folder);
+    if (status == OBJLANE_OK)
+        status = open_listed(model, &folder);
+    ol_folder_free(&folder);
+    return status;
+}
+
+static objlane_status open_file(objlane_tensors *model, const objlane_request *request)
+{
+    model->shards = calloc(1, sizeof *model->shards);
+    if (!model->shards)
+        return ol_fail_no_memory();
+    model->shard_count = 1;
+    objlane_status status = ol_duplicate(model->url, &model->shards[0].url);
+    if (status == OBJLANE_OK)
+        status = ol_duplicate(request->version_id, (char **)&model->access.fields.version_id);
+    return status == OBJLANE_OK ? read_shards(model, request, NULL) : status;
+}
+
+static objlane_status open_any(objlane_tensors *model, const objlane_request *request)
+{
+    if (ol_location_is_folder(model->url))
+        return open_folder(model, request);
+    if (ol_location_ends_with(model->url, ".json"))
+        return open_index(model, model->url, request);
+
+    objlane_status status = open_file(model, request);
+    if (status != OBJLANE_ERR_NOT_FOUND || ol_location_is_web(model->url) || request->version_id ||
+        request->if_match || ol_location_ends_with(model->url, OL_SHARD_SUFFIX))
+        return status;
+    ol_shard_free(&model->shards[0]);
+    free(model->shards);
+    model->shards = NULL;
+    model->shard_count = 0;
+    return open_folder(model, request);
+}
+
+objlane_status objlane_tensors_open(objlane_client *client, const char *url,
+                                    const objlane_request *request, objlane_tensors **tensors)
+{
+    if (tensors)
+        *tensors = NULL;
+    if (!client || !url || !tensors)
+        return ol_fail(OBJLANE_ERR_INVALID, "objlane_tensors_open: an argument is NULL");
+    objlane_request given;
+    objlane_status status = ol_sized_read(&given, sizeof given, request, "objlane_request");
+    if (status != OBJLANE_OK)
+        return status;
+    objlane_tensors *model = calloc(1, sizeof *model);
+    if (!model)
+        return ol_fail_no_memory();
+    model->client = client;
+    objlane_request access = {.struct_size = sizeof access,
+                              .flags = given.flags & OBJLANE_REQUESTER_PAYS,
+                              .checksum = given.checksum == OBJLANE_CHECKSUM_NONE
+                                              ? given.checksum
+                                              : OBJLANE_CHECKSUM_DEFAULT,
+                              .customer_key = given.customer_key};
+    /* These two are about the object that the URL names, and not about an index's shards. */
+    objlane_request first = access;
+    first.version_id = given.version_id;
+    first.if_match = given.if_match;
+
+    status = ol_request_keep(&access, &model->access);
+    if (status == OBJLANE_OK)
+        status = ol_duplicate(url, &model->url);
+    if (status == OBJLANE_OK)
+        status = open_any(model, &first);
+    if (status == OBJLANE_OK)
+        *tensors = model;
+    else
+        objlane_tensors_close(model);
+    return status;
+}

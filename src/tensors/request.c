@@ -1,0 +1,56 @@
+#include "tensors/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static void keep_string(const char *string, const char **kept, bool *failed)
+{
+    if (ol_duplicate(string, (char **)kept) != OBJLANE_OK)
+        *failed = true;
+}
+
+objlane_status ol_request_keep(const objlane_request *request, ol_kept_request *kept)
+{
+    objlane_request *fields = &kept->fields;
+    *fields = (objlane_request){.struct_size = sizeof *fields,
+                                .flags = request->flags,
+                                .checksum = request->checksum,
+                                .part_size = request->part_size};
+    if (request->metadata_count > 0 && !request->metadata)
+        return ol_fail(OBJLANE_ERR_INVALID, "objlane_request.metadata is NULL");
+    if (request->customer_key)
+        fields->customer_key =
+            memcpy(kept->customer_key, request->customer_key, sizeof kept->customer_key);
+
+    objlane_pair *metadata = calloc(request->metadata_count + 1, sizeof *metadata);
+    bool failed = !metadata;
+    fields->metadata = metadata;
+    for (size_t i = 0; i < request->metadata_count && metadata; i++, fields->metadata_count++) {
+        keep_string(request->metadata[i].name, &metadata[i].name, &failed);
+        keep_string(request->metadata[i].value, &metadata[i].value, &failed);
+    }
+    keep_string(request->version_id, &fields->version_id, &failed);
+    keep_string(request->if_match, &fields->if_match, &failed);
+    keep_string(request->storage_class, &fields->storage_class, &failed);
+    keep_string(request->encryption, &fields->encryption, &failed);
+    keep_string(request->kms_key_id, &fields->kms_key_id, &failed);
+    return failed ? ol_fail_no_memory() : OBJLANE_OK;
+}
+
+void ol_kept_request_free(ol_kept_request *kept)
+{
+    objlane_request *fields = &kept->fields;
+    for (size_t i = 0; i < fields->metadata_count; i++) {
+        free((char *)fields->metadata[i].name);
+        free((char *)fields->metadata[i].value);
+    }
+    free((objlane_pair *)fields->metadata);
+    free((char *)fields->version_id);
+    free((char *)fields->if_match);
+    free((char *)fields->storage_class);
+    free((char *)fields->encryption);
+    free((char *)fields->kms_key_id);
+    explicit_bzero(kept, sizeof *kept);
+}

@@ -1,0 +1,29 @@
+/* No index that is accepted names a file outside its folder. */
+#include "fuzz.h"
+#include "tensors/index.h"
+#include "tensors/location.h"
+
+static void check_shard(const char *name)
+{
+    char *path = NULL;
+    require(ol_location_beside("/model/index.json", name, &path) == OBJLANE_OK);
+    require(ol_starts_with(path, "/model/") && !strstr(path, "//") && !strstr(path, "/../") &&
+            !ol_ends_with(path, "/.."));
+    free(path);
+
+    size_t stem_length = 0;
+    uint64_t count = 0;
+    if (ol_shard_name_parse(name, &stem_length, &count))
+        require(name[stem_length] == '-');
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    ol_pairs weights;
+    if (ol_index_parse((const char *)data, size, &weights) == OBJLANE_OK) {
+        for (size_t i = 0; i < weights.count; i++)
+            check_shard(weights.items[i].value);
+    }
+    ol_pairs_free(&weights);
+    return 0;
+}

@@ -1,0 +1,204 @@
+/* Opens each URL, loads it, perhaps saves it again, and prints a line of JSON about it.
+ *
+ *     tensors_driver [OPTION]... URL...
+ *     -t NAME[@START:STOP,...]  load this, and not everything; may be repeated
+ *     -d                        load into the first GPU
+ *     -o URL                    save what was loaded
+ *     -s BYTES                  in shards
+ *     -c                        create-only
+ *     -p                        after the open, print an empty line and wait for one
+ *     -x                        cancel the save, or else the load, when a line comes in */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <poll.h>
+
+#include "base/crc.h"
+#include "base/util.h"
+#include "tensors/pairs.h"
+
+enum {
+    MOST_TARGETS = 64,
+    MOST_SLICES = 8
+};
+
+static struct {
+    objlane_tensor_target targets[MOST_TARGETS];
+    objlane_slice slices[MOST_TARGETS][MOST_SLICES];
+    size_t target_count;
+    objlane_memory memory;
+    const char *destination;
+    uint64_t shard_size;
+    uint32_t save_flags;
+    bool pause;
+    bool cancel;
+} given;
+
+static objlane_client *client;
+
+static void *allocate(size_t count, size_t size)
+{
+    void *memory = calloc(count + 1, size);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+static void add_target(char *argument)
+{
+    objlane_slice *slices = given.slices[given.target_count];
+    objlane_tensor_target *target = &given.targets[given.target_count++];
+    target->name = strsep(&argument, "@");
+    target->slices = slices;
+    while (argument) {
+        slices[target->slice_count].start = strtoull(strsep(&argument, ":"), NULL, 10);
+        slices[target->slice_count++].stop = strtoull(strsep(&argument, ","), NULL, 10);
+    }
+}
+
+static objlane_status finish(objlane_tensors_job *job, bool cancel, ol_text *report)
+{
+    objlane_tensors_progress progress = {.struct_size = sizeof progress};
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    objlane_status status;
+    do
+        status = objlane_tensors_wait(job, 20, &progress);
+    while (status == OBJLANE_PENDING && !(cancel && poll(&input, 1, 0) > 0));
+    objlane_tensors_job_free(job);
+    ol_text_format(report,
+                   "\"done\":%" PRIu64 ",\"total\":%" PRIu64 ",\"staged\":%" PRIu64
+                   ",\"verified\":%zu,",
+                   progress.done, progress.total, progress.staged_bytes, progress.verified_files);
+    return status;
+}
+
+static uint64_t crc32_of(const objlane_tensor_target *target)
+{
+    static char piece[1 << 20];
+    uint64_t crc = 0;
+    for (uint64_t at = 0; at < target->size; at += sizeof piece) {
+        objlane_span to = {piece, ol_min(sizeof piece, target->size - at)};
+        objlane_span from = {(char *)target->memory + at, to.length};
+        if (objlane_copy(client, &to, 1, &from, 1, NULL, NULL) != OBJLANE_OK)
+            abort();
+        crc = ol_crc_update(OBJLANE_CHECKSUM_CRC32, crc, piece, to.length);
+    }
+    return crc;
+}
+
+static void report_tensor(const objlane_tensor *tensor, const objlane_tensor_target *target,
+                          ol_text *report)
+{
+    if ((uintptr_t)target->memory % 256 != 0)
+        abort();
+    ol_text_add(report, "[");
+    ol_json_add_string(report, tensor->name);
+    ol_text_format(report, ",\"%s\",[", tensor->dtype);
+    for (size_t i = 0; i < tensor->rank; i++)
+        ol_text_format(report, "%s%" PRIu64, i ? "," : "", tensor->shape[i]);
+    ol_text_format(report, "],%" PRIu64 ",%" PRIu64 "]", target->size, crc32_of(target));
+}
+
+static void report_loaded(const objlane_tensors *model, const objlane_tensor_target *targets,
+                          size_t count, ol_text *report)
+{
+    const objlane_tensors_info *info = objlane_tensors_describe(model);
+    ol_text_add(report, "\"metadata\":");
+    ol_pairs_write(report, info->metadata, info->metadata_count);
+    ol_text_add(report, ",\"tensors\":[");
+    for (size_t i = 0; i < count; i++) {
+        const objlane_tensor *tensor = &info->tensors[i];
+        if (targets[i].name && objlane_tensors_find(model, targets[i].name, &tensor) != OBJLANE_OK)
+            abort();
+        ol_text_add(report, i ? "," : "");
+        report_tensor(tensor, &targets[i], report);
+    }
+    ol_text_add(report, "],");
+}
+
+static objlane_status save(const objlane_tensors_info *info, const objlane_tensor_target *targets,
+                           ol_text *report)
+{
+    objlane_tensor *tensors = allocate(info->count, sizeof *tensors);
+    for (size_t i = 0; i < info->count; i++) {
+        tensors[i] = info->tensors[i];
+        tensors[i].data = targets[i].memory;
+    }
+    objlane_request request = {.struct_size = sizeof request, .flags = given.save_flags};
+    objlane_save_options options = {.struct_size = sizeof options,
+                                    .request = &request,
+                                    .metadata = info->metadata_count ? info->metadata : NULL,
+                                    .metadata_count = info->metadata_count,
+                                    .shard_size = given.shard_size};
+    objlane_tensors_job *job = NULL;
+    objlane_status status =
+        objlane_tensors_save(client, given.destination, tensors, info->count, &options, &job);
+    free(tensors);
+    return status == OBJLANE_OK ? finish(job, given.cancel, report) : status;
+}
+
+static objlane_status load(const objlane_tensors *model, ol_text *report)
+{
+    const objlane_tensors_info *info = objlane_tensors_describe(model);
+    size_t count = given.target_count ? given.target_count : info->count;
+    objlane_tensor_target *targets = allocate(count, sizeof *targets);
+    memcpy(targets, given.targets, given.target_count * sizeof *targets);
+    objlane_buffer *buffer = NULL;
+    objlane_load_options options = {
+        .struct_size = sizeof options, .buffer = &buffer, .memory = given.memory};
+    objlane_tensors_job *job = NULL;
+    objlane_status status = objlane_tensors_load(model, targets, count, &options, &job);
+    if (status == OBJLANE_OK)
+        status = finish(job, given.cancel && !given.destination, report);
+    if (status == OBJLANE_OK)
+        report_loaded(model, targets, count, report);
+    if (status == OBJLANE_OK && given.destination)
+        status = save(info, targets, report);
+    objlane_buffer_release(buffer);
+    free(targets);
+    return status;
+}
+
+static void run(const char *url)
+{
+    ol_text report = {0};
+    objlane_tensors *model = NULL;
+    objlane_status status = objlane_tensors_open(client, url, NULL, &model);
+    if (given.pause && (puts("") < 0 || fflush(stdout) != 0 || getchar() != '\n'))
+        abort();
+    if (status == OBJLANE_OK)
+        status = load(model, &report);
+    ol_text_add(&report, "\"message\":");
+    ol_json_add_string(&report, status == OBJLANE_OK ? "" : objlane_last_error());
+    printf("{%s,\"status\":\"%s\"}\n", report.data, objlane_status_name(status));
+    objlane_tensors_close(model);
+    ol_text_free(&report);
+}
+
+int main(int count, char **arguments)
+{
+    for (int option; (option = getopt(count, arguments, "t:do:s:cpx")) != -1;) {
+        if (option == 't')
+            add_target(optarg);
+        else if (option == 'd')
+            given.memory = OBJLANE_MEMORY_DEVICE;
+        else if (option == 'o')
+            given.destination = optarg;
+        else if (option == 's')
+            given.shard_size = strtoull(optarg, NULL, 10);
+        else if (option == 'c')
+            given.save_flags = OBJLANE_CREATE_ONLY;
+        given.pause |= option == 'p';
+        given.cancel |= option == 'x';
+    }
+    objlane_options options = {.struct_size = sizeof options, .max_attempts = 2};
+    if (objlane_open(&options, &client) != OBJLANE_OK)
+        return 1;
+    for (int i = optind; i < count; i++)
+        run(arguments[i]);
+    objlane_close(client);
+    return 0;
+}
