@@ -1,0 +1,66 @@
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "help.h"
+#include "interrupt.h"
+#include "output.h"
+
+static int (*const runners[COMMAND_COUNT])(const session *) = {
+    [COMMAND_CP] = run_cp,       [COMMAND_LS] = run_ls,         [COMMAND_STAT] = run_stat,
+    [COMMAND_RM] = run_rm,       [COMMAND_MB] = run_mb,         [COMMAND_LOAD] = run_load,
+    [COMMAND_BENCH] = run_bench, [COMMAND_DOCTOR] = run_doctor,
+};
+
+static void prepare_descriptors(void)
+{
+    /* A closed standard stream would be reused for a socket or a file, and then be printed to. The
+     * filler is opened the wrong way round, so that using it still fails. */
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
+        if (fcntl(descriptor, F_GETFD) < 0)
+            (void)!open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+    }
+    /* Hundreds of connections and files may be open at once. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = larger(limit.rlim_cur, smaller(limit.rlim_max, 8192));
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static int run_command(const arguments *parsed)
+{
+    if (parsed->given[OPTION_HELP]) {
+        print_help(parsed->command);
+        return EXIT_SUCCESS;
+    }
+    if (parsed->given[OPTION_VERSION]) {
+        return exit_status_of(parsed->given[OPTION_JSON]
+                                  ? print_record(json_pack("{ss}", "version", objlane_version()))
+                                  : print_line("objlane %s", objlane_version()));
+    }
+    if (!interrupt_start())
+        return EXIT_FAILURE;
+    session run;
+    int status = session_open(&run, parsed);
+    if (status == EXIT_SUCCESS)
+        status = runners[parsed->command](&run);
+    session_close(&run);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    prepare_descriptors();
+    output_start();
+    arguments parsed;
+    int status = arguments_parse(&parsed, argc - 1, argv + 1)
+                     ? run_command(&parsed)
+                     : wrong_call(parsed.command, "%s", parsed.problem);
+    arguments_free(&parsed);
+    if (!output_finish() && status == EXIT_SUCCESS)
+        status = EXIT_FAILURE;
+    interrupt_finish();
+    return status;
+}

@@ -1,0 +1,160 @@
+#include "session.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "location.h"
+#include "output.h"
+#include "progress.h"
+
+int wrong_call(command_id command, const char *format, ...)
+{
+    char problem[2048];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(problem, sizeof problem, format, values);
+    va_end(values);
+    print_note("%s", problem);
+    if (command == COMMAND_NONE)
+        fprintf(stderr, "Usage: objlane COMMAND [OPTIONS] ARGUMENTS; see 'objlane --help'.\n");
+    else
+        fprintf(stderr, "Usage: objlane %1$s [OPTIONS] %2$s; see 'objlane %1$s --help'.\n",
+                command_table[command].name, command_table[command].operands);
+    return EXIT_WRONG_CALL;
+}
+
+const char *session_option(const session *run, option_id option)
+{
+    return run->arguments->given[option];
+}
+
+static void print_log(void *context, objlane_log_level level, const char *message)
+{
+    (void)context;
+    static const char *const names[] = {"warning", "info", "debug"};
+    print_note("%s: %s", names[smaller(level, OBJLANE_LOG_DEBUG)], message);
+}
+
+static objlane_status open_client(const session *run, objlane_rdma_mode rdma,
+                                  objlane_client **client)
+{
+    objlane_options options = {
+        .struct_size = sizeof options,
+        .endpoint_url = session_option(run, OPTION_ENDPOINT_URL),
+        .region = session_option(run, OPTION_REGION),
+        .profile = session_option(run, OPTION_PROFILE),
+        .ca_bundle = session_option(run, OPTION_CA_BUNDLE),
+        .anonymous = session_option(run, OPTION_NO_SIGN_REQUEST) != NULL,
+        .timeout_ms = run->arguments->timeout_ms,
+        .log = print_log,
+        .rdma = rdma,
+    };
+    if (session_option(run, OPTION_VERBOSE))
+        options.log_level = OBJLANE_LOG_INFO;
+    if (session_option(run, OPTION_DEBUG))
+        options.log_level = OBJLANE_LOG_DEBUG;
+    return objlane_open(&options, client);
+}
+
+bool session_open_client(const session *run, objlane_rdma_mode rdma, objlane_client **client)
+{
+    return succeeded(open_client(run, rdma, client));
+}
+
+static bool read_customer_key(const char *path, unsigned char key[CUSTOMER_KEY_BYTES])
+{
+    if (!path)
+        return true;
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return fail("%s: cannot read the key: %s", path, strerror(errno));
+    bool fits = fread(key, 1, CUSTOMER_KEY_BYTES, file) == CUSTOMER_KEY_BYTES && fgetc(file) == EOF;
+    fclose(file);
+    return fits || fail("%s: a customer key is exactly %d bytes, not encoded and with no newline",
+                        path, CUSTOMER_KEY_BYTES);
+}
+
+static int take_url(session *run, const char *operand, char **url)
+{
+    command_id command = run->arguments->command;
+    *url = strdup(operand);
+    if (!*url) {
+        print_note("out of memory");
+        return EXIT_FAILURE;
+    }
+    const char *problem = location_normalize(*url);
+    if (!problem && command != COMMAND_CP && location_kind_of(*url) == LOCATION_STANDARD)
+        problem = "only cp reads standard input; write ./- for a file of that name";
+    if (!problem && command != COMMAND_LS && location_is_service(*url))
+        problem = "the bucket's name is missing";
+    return problem ? wrong_call(command, "%.*s: %s", (int)strcspn(operand, "?"), operand, problem)
+                   : EXIT_SUCCESS;
+}
+
+int session_open(session *run, const arguments *parsed)
+{
+    *run = (session){.arguments = parsed, .json = parsed->given[OPTION_JSON] != NULL};
+    int first_url = command_table[parsed->command].first_words ? 1 : 0;
+    for (int i = first_url; i < parsed->operand_count; i++) {
+        int exit_status = take_url(run, parsed->operands[i], &run->urls[i - first_url]);
+        if (exit_status != EXIT_SUCCESS)
+            return exit_status;
+    }
+    if (!read_customer_key(parsed->given[OPTION_SSE_C_KEY_FILE], run->customer_key) ||
+        !read_customer_key(parsed->given[OPTION_SOURCE_SSE_C_KEY_FILE], run->source_customer_key))
+        return EXIT_FAILURE;
+    objlane_status status = open_client(run, parsed->rdma, &run->client);
+    if (succeeded(status))
+        return EXIT_SUCCESS;
+    return status == OBJLANE_ERR_INVALID ? EXIT_WRONG_CALL : EXIT_FAILURE;
+}
+
+void session_close(session *run)
+{
+    objlane_close(run->client);
+    for (int i = 0; i < OPERANDS_MAX; i++)
+        free(run->urls[i]);
+    explicit_bzero(run, sizeof *run);
+}
+
+static objlane_request common_request(const session *run)
+{
+    return (objlane_request){
+        .struct_size = sizeof(objlane_request),
+        .flags = session_option(run, OPTION_REQUESTER_PAYS) ? OBJLANE_REQUESTER_PAYS : 0,
+        .if_match = session_option(run, OPTION_IF_MATCH),
+        .customer_key = session_option(run, OPTION_SSE_C_KEY_FILE) ? run->customer_key : NULL,
+    };
+}
+
+objlane_request session_read_request(const session *run)
+{
+    objlane_request request = common_request(run);
+    request.version_id = session_option(run, OPTION_VERSION_ID);
+    if (run->arguments->checksum == OBJLANE_CHECKSUM_NONE)
+        request.checksum = OBJLANE_CHECKSUM_NONE;
+    return request;
+}
+
+objlane_request session_write_request(const session *run)
+{
+    objlane_request request = common_request(run);
+    if (session_option(run, OPTION_CREATE_ONLY))
+        request.flags |= OBJLANE_CREATE_ONLY;
+    request.checksum = run->arguments->checksum;
+    request.content_type = session_option(run, OPTION_CONTENT_TYPE);
+    request.metadata = run->arguments->metadata;
+    request.metadata_count = run->arguments->metadata_count;
+    request.storage_class = session_option(run, OPTION_STORAGE_CLASS);
+    request.encryption = session_option(run, OPTION_SSE);
+    request.kms_key_id = session_option(run, OPTION_SSE_KMS_KEY_ID);
+    return request;
+}
+
+void session_show_progress(const session *run)
+{
+    if (!session_option(run, OPTION_QUIET))
+        progress_start();
+}

@@ -1,0 +1,40 @@
+/* One run of the command: its arguments and its client. Constant while the command runs. */
+#ifndef CLI_SESSION_H
+#define CLI_SESSION_H
+
+#include "arguments.h"
+
+enum {
+    CUSTOMER_KEY_BYTES = 32
+};
+
+typedef struct session {
+    const arguments *arguments;
+    objlane_client *client;
+    bool json;
+    char *urls[OPERANDS_MAX]; /* owned; the operands that are URLs, file:// ones as paths */
+    unsigned char customer_key[CUSTOMER_KEY_BYTES];
+    unsigned char source_customer_key[CUSTOMER_KEY_BYTES];
+} session;
+
+/* Returns an exit status. Call session_close() whatever it is. */
+int session_open(session *run, const arguments *parsed);
+void session_close(session *run);
+
+/* Another client with the same settings but for RDMA. The caller closes it. */
+bool session_open_client(const session *run, objlane_rdma_mode rdma, objlane_client **client);
+
+/* The option's value, "" for a flag, or NULL. */
+const char *session_option(const session *run, option_id option);
+
+/* What the options ask of a call that reads, lists or removes, and of one that writes. */
+objlane_request session_read_request(const session *run);
+objlane_request session_write_request(const session *run);
+
+/* Starts the progress line, unless --quiet forbids it. */
+void session_show_progress(const session *run);
+
+/* Reports the problem, points to the help, and returns EXIT_WRONG_CALL. */
+int wrong_call(command_id command, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#endif
