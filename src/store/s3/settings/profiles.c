@@ -131,8 +131,11 @@ static char *read_line(char *buffer, int capacity, void *context)
     }
     /* Leaves room, or inih would take the next line for the rest of this one. */
     (void)ol_copy_string(buffer, (size_t)capacity - 2, state->line);
-    if (*state->line == '[')
+    if (*state->line == '[') {
+        if (strchr(state->line, ']') && !strchr(buffer, ']'))
+            buffer[1] = ']';
         start_section(state);
+    }
     return buffer;
 }
 

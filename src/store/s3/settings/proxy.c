@@ -28,10 +28,12 @@ static bool is_exempt(const char *exemptions, const char *url)
     if (strcmp(exemptions, "*") == 0)
         return true;
     ol_authority target = ol_authority_of(url);
+    size_t bracket = *target.host == '[' && target.host_length > 1;
     for (const char *at = exemptions; *at;) {
         at += strspn(at, ", \t.");
         size_t length = strcspn(at, ", \t");
         if (is_within(target.host, target.host_length, at, length) ||
+            is_within(target.host + bracket, target.host_length - 2 * bracket, at, length) ||
             is_within(target.host, target.length, at, length))
             return true;
         at += length;

@@ -1,0 +1,40 @@
+/* The input is an endpoint, a bucket and NO_PROXY, a line each. */
+#include "fuzz.h"
+#include "store/s3/settings.h"
+#include "store/s3/settings/endpoint.h"
+
+/* No bucket's name may lead away from the endpoint's domain and port. */
+static void check_bucket(const ol_settings *settings, const char *bucket)
+{
+    ol_text url = {0};
+    ol_settings_bucket_url(settings, bucket, "us-east-1", &url);
+    ol_authority service = ol_authority_of(settings->endpoint);
+    ol_authority target = ol_authority_of(url.data);
+    require(target.length >= service.length && !ol_has_control_character(url.data));
+    const char *tail = target.host + target.length - service.length;
+    require(memcmp(tail, service.host, service.length) == 0);
+    require(tail == target.host || tail[-1] == '.');
+    require(!ol_ends_with(url.data, "/"));
+    ol_text_free(&url);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    char *text = input_string(data, size);
+    char *rest = text;
+    const char *endpoint = strsep(&rest, "\n");
+    const char *bucket = rest ? strsep(&rest, "\n") : "";
+    ol_text no_proxy = {0};
+    ol_text_format(&no_proxy, "no_proxy=%s", rest ? rest : "");
+    ol_settings settings = {
+        .addressing = OBJLANE_ADDRESSING_VIRTUAL,
+        .environment = {(char *[]){no_proxy.data, NULL}},
+    };
+    require(*ol_settings_proxy(&settings, endpoint) == '\0');
+    if (ol_endpoint_parse(endpoint, "fuzz", &settings.endpoint) == OBJLANE_OK)
+        check_bucket(&settings, bucket);
+    free(settings.endpoint);
+    ol_text_free(&no_proxy);
+    free(text);
+    return 0;
+}
