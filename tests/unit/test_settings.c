@@ -55,6 +55,7 @@ static void buckets_get_the_addresses_that_the_aws_cli_uses(void **state)
         {"region = cn-north-1", "abc", "https://abc.s3.cn-north-1.amazonaws.com.cn"},
         {"region = us-iso-east-1", "abc", "https://abc.s3.us-iso-east-1.c2s.ic.gov"},
         {FIPS "region = us-gov-west-1", "abc", "https://abc.s3-fips.us-gov-west-1.amazonaws.com"},
+        {"region = fips-us-gov-west-1", "", "https://s3-fips.us-gov-west-1.amazonaws.com"},
         {DUAL_STACK, "abc", "https://abc.s3.dualstack.us-east-1.amazonaws.com"},
         {"s3 =\n " DUAL_STACK, "a.b", "https://s3.dualstack.us-east-1.amazonaws.com/a.b"},
         {FIPS DUAL_STACK, "abc", "https://abc.s3-fips.dualstack.us-east-1.amazonaws.com"},

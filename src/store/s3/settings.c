@@ -80,6 +80,10 @@ static objlane_status load_region(loader *load)
     const char *name = region.value;
     if (!name || strcmp(name, "aws-global") == 0)
         name = "us-east-1";
+    /* An older way to ask for FIPS endpoints. */
+    load->settings->fips = ol_starts_with(name, "fips-");
+    if (load->settings->fips)
+        name += strlen("fips-");
     if (!ol_region_is_valid(name))
         return ol_fail(OBJLANE_ERR_INVALID, "%s is \"%s\", which is not a name such as us-east-1",
                        region.origin, name);
@@ -111,7 +115,7 @@ static objlane_status load_endpoint(loader *load, choice chosen, const char *var
 static objlane_status load_s3_endpoint(loader *load)
 {
     ol_settings *settings = load->settings;
-    settings->fips = is_switched_on(load, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint");
+    settings->fips |= is_switched_on(load, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint");
     settings->accelerate = is_switched_on(load, NULL, "s3.use_accelerate_endpoint");
     settings->dual_stack =
         profile_setting(load, "s3.use_dualstack_endpoint")
