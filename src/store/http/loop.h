@@ -1,0 +1,50 @@
+/* One thread's event loop: its connections, on libcurl and epoll, and its timers. Only
+ * ol_loop_wake() may be called from another thread. */
+#ifndef OL_STORE_HTTP_LOOP_H
+#define OL_STORE_HTTP_LOOP_H
+
+#include <curl/curl.h>
+
+#include "base/list.h"
+#include "objlane.h"
+
+typedef struct ol_loop ol_loop;
+
+typedef struct ol_timer {
+    ol_link link;
+    uint64_t due;
+    void (*fire)(struct ol_timer *timer);
+} ol_timer;
+
+/* A request on the loop. `end` runs once it has left the loop, with `easy` still valid. */
+typedef struct ol_transfer {
+    CURL *easy;
+    void (*end)(struct ol_transfer *transfer, CURLcode code);
+} ol_transfer;
+
+/* The loop keeps up to `idle_connections` warm. */
+objlane_status ol_loop_create(size_t idle_connections, ol_loop **loop);
+void ol_loop_destroy(ol_loop *loop);
+
+/* Ends the wait of the current or the next turn. */
+void ol_loop_wake(ol_loop *loop);
+
+/* Waits at most `patience` for something to happen and handles it. Returns whether a socket was
+ * ready. The caller is inside the fork guard, which the wait leaves. */
+bool ol_loop_turn(ol_loop *loop, uint64_t patience);
+
+/* Sets or moves a timer whose link has been initialised. */
+void ol_timer_set(ol_loop *loop, ol_timer *timer, uint64_t due);
+void ol_timer_clear(ol_timer *timer);
+
+/* Gives the transfer a fresh easy handle, to be configured, added, and in the end closed. */
+objlane_status ol_transfer_open(ol_loop *loop, ol_transfer *transfer);
+objlane_status ol_transfer_add(ol_loop *loop, ol_transfer *transfer);
+
+/* Drops the connection of an unfinished transfer, without running `end`. */
+void ol_transfer_close(ol_loop *loop, ol_transfer *transfer);
+
+/* How many transfers are open. */
+size_t ol_loop_load(const ol_loop *loop);
+
+#endif

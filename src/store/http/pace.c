@@ -1,0 +1,156 @@
+#include "store/http/pace.h"
+
+#include "base/util.h"
+
+#define DISTANT_LATENCY (10 * OL_MILLISECOND)
+#define DISTANT_WINDOW 96.0
+#define FORGET_AFTER (5 * OL_SECOND)
+#define CAUTION_AFTER_THROTTLING (10 * OL_SECOND)
+#define THROTTLING_STEP (200 * OL_MILLISECOND)
+
+/* Smaller bodies arrive in one burst, which says nothing about a connection's rate. */
+#define RATE_SAMPLE_BYTES OL_MIB
+
+/* A connection below 4 MB/s is taken as a full link, however steady it is. */
+#define SLOWEST_TIME_PER_BYTE 250.0
+
+#define ROOMY_SLOWDOWN 1.5
+#define CROWDED_SLOWDOWN 3.0
+
+#define STRAGGLER_FACTOR 4.0
+#define SHORTEST_STRAGGLE (100 * OL_MILLISECOND)
+#define HEDGES_PER_REQUEST 0.05
+#define MOST_HEDGES_SAVED 64.0
+
+enum {
+    SETTLED_SAMPLES = 8
+};
+
+static double lower(double a, double b)
+{
+    return a < b ? a : b;
+}
+
+static double higher(double a, double b)
+{
+    return a > b ? a : b;
+}
+
+static void set_window(ol_pace *pace, double window)
+{
+    pace->exact_window = lower(higher(window, 1), pace->most);
+    atomic_store_explicit(&pace->window, (unsigned)pace->exact_window, memory_order_relaxed);
+}
+
+void ol_pace_init(ol_pace *pace, unsigned least, unsigned most)
+{
+    *pace = (ol_pace){.least = lower(least, most), .most = most};
+    pthread_mutex_init(&pace->lock, NULL);
+    set_window(pace, least);
+}
+
+void ol_pace_destroy(ol_pace *pace)
+{
+    pthread_mutex_destroy(&pace->lock);
+}
+
+static void add_to_mean(ol_pace_mean *mean, double sample)
+{
+    if (mean->samples < 2 * SETTLED_SAMPLES)
+        mean->samples++;
+    /* One stalled request must not make the next stall look normal. */
+    if (mean->samples > SETTLED_SAMPLES)
+        sample = lower(sample, STRAGGLER_FACTOR * mean->value + 1);
+    mean->value += (sample - mean->value) / mean->samples;
+    mean->best = mean->samples <= SETTLED_SAMPLES ? mean->value : lower(mean->best, mean->value);
+}
+
+static bool is_cautious(const ol_pace *pace, uint64_t now)
+{
+    return pace->throttled_at != 0 && now < pace->throttled_at + CAUTION_AFTER_THROTTLING;
+}
+
+void ol_pace_note_reply(ol_pace *pace, uint64_t latency)
+{
+    if (latency < DISTANT_LATENCY)
+        return;
+    pthread_mutex_lock(&pace->lock);
+    if (pace->time_per_byte.samples == 0 && pace->latency.samples < SETTLED_SAMPLES &&
+        pace->throttled_at == 0)
+        set_window(pace, higher(pace->exact_window, DISTANT_WINDOW));
+    pthread_mutex_unlock(&pace->lock);
+}
+
+/* How many times longer the request took than it would on an idle link. */
+static double slowdown_of(const ol_pace *pace, const ol_pace_sample *sample)
+{
+    double time_per_byte = pace->time_per_byte.samples > 0
+                               ? lower(pace->time_per_byte.best, SLOWEST_TIME_PER_BYTE)
+                               : lower(pace->latency.best / OL_MIB, SLOWEST_TIME_PER_BYTE);
+    double ideal = pace->latency.best + time_per_byte * (double)sample->bytes;
+    return (double)sample->duration / (ideal + 1);
+}
+
+static void adjust_window(ol_pace *pace, double slowdown, uint64_t now)
+{
+    double window = pace->exact_window;
+    bool has_room = slowdown < ROOMY_SLOWDOWN || window < pace->least;
+    if (has_room && atomic_load_explicit(&pace->is_full, memory_order_relaxed))
+        set_window(pace, window + (is_cautious(pace, now) ? 1 / window : 2));
+    else if (slowdown > CROWDED_SLOWDOWN && window > pace->least)
+        set_window(pace, higher(window - 0.5, pace->least));
+}
+
+void ol_pace_note_success(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
+{
+    pthread_mutex_lock(&pace->lock);
+    /* After an idle spell the next job may be on another link. */
+    if (pace->last_sample_at != 0 && now > pace->last_sample_at + sample->duration + FORGET_AFTER) {
+        pace->latency = pace->time_per_byte = (ol_pace_mean){0};
+        set_window(pace, lower(pace->exact_window, higher(pace->least, DISTANT_WINDOW)));
+    }
+    pace->last_sample_at = now;
+    add_to_mean(&pace->latency, (double)sample->latency);
+    if (sample->bytes >= RATE_SAMPLE_BYTES)
+        add_to_mean(&pace->time_per_byte,
+                    (double)(sample->duration - sample->latency) / (double)sample->bytes);
+    adjust_window(pace, slowdown_of(pace, sample), now);
+    pace->hedge_allowance = lower(pace->hedge_allowance + HEDGES_PER_REQUEST, MOST_HEDGES_SAVED);
+    pthread_mutex_unlock(&pace->lock);
+}
+
+void ol_pace_note_throttling(ol_pace *pace, uint64_t now)
+{
+    pthread_mutex_lock(&pace->lock);
+    /* The requests of one burst are refused together, and count once. */
+    if (pace->throttled_at == 0 || now > pace->throttled_at + THROTTLING_STEP) {
+        pace->throttled_at = now;
+        pace->hedge_allowance = 0;
+        set_window(pace, pace->exact_window / 2);
+    }
+    pthread_mutex_unlock(&pace->lock);
+}
+
+static bool is_straggler(const ol_pace *pace, uint64_t silent, uint64_t elapsed, uint64_t bytes)
+{
+    if (pace->latency.samples < SETTLED_SAMPLES)
+        return false;
+    double patience = higher(STRAGGLER_FACTOR * pace->latency.value, SHORTEST_STRAGGLE);
+    double usual = pace->time_per_byte.value;
+    if ((double)silent > patience + STRAGGLER_FACTOR * usual * RATE_SAMPLE_BYTES / 4)
+        return true;
+    return pace->time_per_byte.samples >= SETTLED_SAMPLES &&
+           (double)elapsed > 2 * patience + STRAGGLER_FACTOR * usual * (double)bytes;
+}
+
+bool ol_pace_claim_hedge(ol_pace *pace, uint64_t silent, uint64_t elapsed, uint64_t bytes)
+{
+    if (elapsed < SHORTEST_STRAGGLE)
+        return false;
+    pthread_mutex_lock(&pace->lock);
+    bool is_granted = pace->hedge_allowance >= 1 && is_straggler(pace, silent, elapsed, bytes);
+    if (is_granted)
+        pace->hedge_allowance -= 1;
+    pthread_mutex_unlock(&pace->lock);
+    return is_granted;
+}

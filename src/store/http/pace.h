@@ -1,0 +1,56 @@
+/* Learns from finished requests how many to run at once, and when one is a straggler.
+ *
+ * The best latency and the best rate of a connection seen lately say how long a request takes on an
+ * idle link. While requests take about that long, the link has room and the window grows. When they
+ * take much longer, they only queue behind each other and it shrinks. */
+#ifndef OL_STORE_HTTP_PACE_H
+#define OL_STORE_HTTP_PACE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct ol_pace_sample {
+    uint64_t latency;  /* waiting for the reply's first byte */
+    uint64_t duration; /* of the whole request */
+    uint64_t bytes;
+} ol_pace_sample;
+
+/* A running mean, and the lowest that it has been. */
+typedef struct ol_pace_mean {
+    double value;
+    double best;
+    unsigned samples;
+} ol_pace_mean;
+
+typedef struct ol_pace {
+    double least; /* these two never change */
+    double most;
+    atomic_uint window;
+    atomic_bool is_full; /* work is waiting for the window; set by whoever schedules it */
+
+    pthread_mutex_t lock; /* guards the rest */
+    double exact_window;
+    ol_pace_mean latency;
+    ol_pace_mean time_per_byte;
+    uint64_t last_sample_at;
+    uint64_t throttled_at;
+    double hedge_allowance;
+} ol_pace;
+
+void ol_pace_init(ol_pace *pace, unsigned least, unsigned most);
+void ol_pace_destroy(ol_pace *pace);
+
+/* A reply has begun. A distant store needs many connections, and waiting to learn that from whole
+ * requests would cost a short transfer most of its time. */
+void ol_pace_note_reply(ol_pace *pace, uint64_t latency);
+
+void ol_pace_note_success(ol_pace *pace, const ol_pace_sample *sample, uint64_t now);
+void ol_pace_note_throttling(ol_pace *pace, uint64_t now);
+
+/* Whether to issue again a request that has been `silent` for so long, or has moved only `bytes` in
+ * `elapsed`. A yes is counted against the allowance of one in twenty requests. */
+bool ol_pace_claim_hedge(ol_pace *pace, uint64_t silent, uint64_t elapsed, uint64_t bytes);
+
+#endif

@@ -1,0 +1,49 @@
+/* What a client's HTTP requests share: settings, credentials, and what the store has taught it. */
+#ifndef OL_STORE_S3_REMOTE_H
+#define OL_STORE_S3_REMOTE_H
+
+#include <pthread.h>
+
+#include "base/counters.h"
+#include "store/s3/credentials.h"
+
+enum {
+    OL_REGION_MAX = 64
+};
+
+typedef struct ol_remote {
+    /* Fixed at creation. The first two are borrowed from the client. */
+    const ol_logger *logger;
+    ol_counters *counters;
+    ol_error unusable; /* why there are no settings: broken AWS files must not stop local work */
+    ol_settings *settings;
+    ol_credential_provider *credentials;
+    uint64_t timeout;
+    unsigned max_attempts;
+    char **interfaces; /* in libcurl's form */
+    size_t interface_count;
+
+    atomic_uint next_interface;
+    _Atomic int64_t clock_offset; /* seconds that the store is ahead of us */
+    atomic_bool refuses_checksums;
+
+    pthread_mutex_t lock;
+    struct ol_bucket_region *regions; /* under `lock`; buckets outside the default region */
+} ol_remote;
+
+objlane_status ol_remote_create(const objlane_options *options, const ol_logger *logger,
+                                ol_counters *counters, ol_remote **remote);
+void ol_remote_destroy(ol_remote *remote);
+
+void ol_remote_region(ol_remote *remote, const char *bucket, char region[OL_REGION_MAX]);
+
+/* Returns false for a name that is no region, or without the memory to remember it. */
+bool ol_remote_learn_region(ol_remote *remote, const char *bucket, const char *region);
+
+/* The next interface in turn, or NULL for the system's choice. */
+const char *ol_remote_pick_interface(ol_remote *remote);
+
+/* Waits for credentials, and names them, the endpoint and the region. */
+objlane_status ol_remote_describe(ol_remote *remote, char *description, size_t capacity);
+
+#endif
