@@ -206,7 +206,8 @@ static bool set_redirects(CURL *easy)
 static long buffer_size(const ol_loop *loop, uint64_t size)
 {
     uint64_t most = ol_loop_load(loop) > 8 ? 128 * OL_KIB : 512 * OL_KIB;
-    return (long)ol_min(ol_min(size, most) + 16 * OL_KIB, most);
+    /* The margin lets a whole staging slot and its framing go out in one piece. */
+    return (long)(ol_min(size, most) + 16 * OL_KIB);
 }
 
 static bool set_request(ol_exchange *exchange, const ol_exchange_request *request)

@@ -47,12 +47,19 @@ objlane_status ol_loop_create(size_t idle_connections, ol_loop **loop)
     return OBJLANE_OK;
 }
 
-void ol_loop_destroy(ol_loop *loop)
+void ol_loop_close_connections(ol_loop *loop)
 {
     while (loop->spare_count > 0)
         curl_easy_cleanup(loop->spares[--loop->spare_count]);
     if (loop->multi)
         curl_multi_cleanup(loop->multi);
+    loop->multi = NULL;
+    loop->curl_due = UINT64_MAX;
+}
+
+void ol_loop_destroy(ol_loop *loop)
+{
+    ol_loop_close_connections(loop);
     if (loop->epoll >= 0)
         close(loop->epoll);
     if (loop->wakeup >= 0)

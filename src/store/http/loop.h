@@ -26,6 +26,9 @@ typedef struct ol_transfer {
 objlane_status ol_loop_create(size_t idle_connections, ol_loop **loop);
 void ol_loop_destroy(ol_loop *loop);
 
+/* While no transfer is open. */
+void ol_loop_close_connections(ol_loop *loop);
+
 /* Ends the wait of the current or the next turn. */
 void ol_loop_wake(ol_loop *loop);
 

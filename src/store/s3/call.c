@@ -39,6 +39,10 @@ static void finish_cancelled(ol_call *call)
 
 static void attempt(ol_call *call)
 {
+    if (call->hooks->needs_no_more && call->hooks->needs_no_more(call)) {
+        finish(call, OBJLANE_OK);
+        return;
+    }
     ol_text_reset(&call->reply_body);
     ol_text_reset(&call->error_code);
     call->was_declined = false;
@@ -228,7 +232,8 @@ static ol_verdict inspect_success(ol_call *call)
 {
     ol_verdict verdict = {OBJLANE_OK, OL_REMEDY_NONE};
     if (call->hooks->is_complete && !call->hooks->is_complete(call))
-        return (ol_verdict){ol_fail(OBJLANE_ERR_NETWORK, "the reply ended early"), OL_REMEDY_RETRY};
+        return (ol_verdict){ol_fail(OBJLANE_ERR_NETWORK, "the reply ended early"),
+                            call->has_advanced ? OL_REMEDY_CORRECTED : OL_REMEDY_RETRY};
     if (!call->expected_root && !strstr(ol_text_string(&call->reply_body), "<Error"))
         return verdict;
     ol_text root = {0};

@@ -21,6 +21,8 @@ typedef struct ol_call_hooks {
     objlane_status (*receive)(ol_call *call, const char *data, size_t length);
     /* After a 2xx reply has ended: false has the request made again, for the rest. */
     bool (*is_complete)(ol_call *call);
+    /* Before another attempt: true ends the call well, as when a reply broke after its last byte. */
+    bool (*needs_no_more)(ol_call *call);
     /* Gives the next bytes of a body of `size` bytes, and goes back to its start. */
     objlane_status (*send)(ol_call *call, char *buffer, size_t capacity, size_t *length);
     void (*rewind)(ol_call *call);

@@ -9,7 +9,7 @@ typedef enum ol_remedy {
     OL_REMEDY_RETRY,
     OL_REMEDY_RETRY_BRIEFLY, /* it seldom helps */
     OL_REMEDY_SLOW_DOWN,
-    OL_REMEDY_CORRECTED, /* the region, the clock or the credentials were wrong and are mended */
+    OL_REMEDY_CORRECTED, /* the next attempt differs: in region, clock, credentials or range */
     OL_REMEDY_DIAGNOSE   /* a HEAD was refused, and only a GET will say why */
 } ol_remedy;
 

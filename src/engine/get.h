@@ -1,0 +1,115 @@
+/* The state of a get, shared by the tasks that read over HTTP and from files. */
+#ifndef OL_ENGINE_GET_H
+#define OL_ENGINE_GET_H
+
+#include "engine/operation.h"
+#include "store/file/file.h"
+#include "store/s3/call.h"
+#include "store/s3/object.h"
+
+enum {
+    OL_CHECKSUM_SLOTS = OBJLANE_CHECKSUM_CRC32 + 1,
+    OL_HTTP_DATE_MAX = 64
+};
+
+/* The request for the object's facts alone: a HEAD, or opening the file. */
+typedef enum ol_survey {
+    OL_SURVEY_UNNEEDED,
+    OL_SURVEY_WANTED,
+    OL_SURVEY_TAKEN
+} ol_survey;
+
+typedef struct ol_get {
+    objlane_operation operation;
+    /* Fixed at submission. */
+    bool allows_short;
+    bool is_whole;
+    const char *spelling;    /* for objlane_stat(): its caller's URL, and where the facts go */
+    objlane_object **object; /* or NULL */
+
+    /* A bit for each checksum that parts compute. Bits are only ever cleared, as it turns out which
+     * one the store has. */
+    atomic_uint checksums;
+
+    /* Under the scheduler's lock. The version being read is the result's ETag and size. */
+    bool is_pinned;
+    char last_modified[OL_HTTP_DATE_MAX];
+    uint64_t refused_at; /* the lowest offset that the server called past the end */
+    ol_survey survey;
+    bool may_verify;
+    ol_stored_checksum stored;
+    ol_checksum_sum sums[OL_CHECKSUM_SLOTS];
+    ol_link returned; /* parts to be run again, by their task's link */
+    ol_file file;     /* fixed once pinned */
+} ol_get;
+
+/* A range of the object on its way to memory. */
+typedef struct ol_get_part {
+    ol_task task;
+    ol_cursor cursor; /* the next byte to be put in place */
+    uint64_t start;
+    uint64_t checksums[OL_CHECKSUM_SLOTS];
+    uint64_t host_bytes;
+    uint64_t staged_bytes;
+    uint64_t reported_bytes;
+
+    /* While the operation is gated, bytes from the cursor on wait here. */
+    uint64_t holding_claim;
+    char *held; /* owned */
+    uint64_t held_length;
+
+    /* Over HTTP. */
+    ol_call call;
+    bool is_ranged;
+    bool follows_pin; /* the version was known when the current attempt was made */
+    bool has_found_end;
+    uint64_t reply_end; /* where the current reply's body stops, or OL_UNKNOWN_SIZE */
+} ol_get_part;
+
+/* What a reply, or the open file, says about the object. Strings may be empty. */
+typedef struct ol_version {
+    uint64_t size; /* or OL_UNKNOWN_SIZE */
+    const char *etag;
+    const char *last_modified;
+    const char *version_id;
+    const ol_stored_checksum *checksum; /* NULL unless the reply would give one if there were one */
+} ol_version;
+
+static inline ol_get *ol_get_of(const ol_task *task)
+{
+    return (ol_get *)task->operation;
+}
+
+/* These two take the scheduler's lock. The first version seen is the one being read, and any other
+ * is OBJLANE_ERR_CHANGED. */
+objlane_status ol_get_pin(ol_get *get, const ol_version *version);
+
+/* The server says that the object ends at or before `offset`. */
+objlane_status ol_get_note_refusal(ol_get *get, uint64_t offset, uint64_t size);
+
+/* ---- get_part.c ---- */
+
+/* Puts bytes in place, which `fill` writes to the host memory that it is given. It is not called
+ * for gaps. */
+typedef objlane_status ol_fill_fn(void *context, uint64_t offset, char *room, size_t length);
+objlane_status ol_get_part_place(ol_get_part *part, uint64_t length, ol_fill_fn *fill,
+                                 void *context);
+
+/* Takes the next bytes off the network, and places or holds them. */
+objlane_status ol_get_part_receive(ol_get_part *part, const char *data, size_t length);
+
+/* The offset of the next byte to come. */
+uint64_t ol_get_part_position(const ol_get_part *part);
+
+void ol_get_part_end(ol_get_part *part, objlane_status status);
+objlane_status ol_get_part_settle(ol_task *task, objlane_status status);
+void ol_get_part_free(ol_get_part *part);
+
+/* ---- get_http.c and get_file.c: the kinds of an ol_get_part ---- */
+
+extern const ol_task_kind ol_get_http_part;
+extern const ol_task_kind ol_get_http_survey;
+extern const ol_task_kind ol_get_file_part;
+extern const ol_task_kind ol_get_file_survey;
+
+#endif

@@ -1,0 +1,178 @@
+/* Putting a part's bytes where they belong, whichever store they come from. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/crc.h"
+#include "engine/get.h"
+#include "engine/lane.h"
+#include "engine/scheduler.h"
+
+/* Small enough to be checksummed from the cache, and to notice a cancellation. */
+#define LARGEST_STEP OL_MIB
+
+/* Every lane adds to the same counter, so a large transfer reports in batches. */
+#define LARGEST_UNREPORTED (256 * OL_KIB)
+
+static void report_progress(ol_get_part *part, uint64_t batch)
+{
+    uint64_t unreported = part->host_bytes + part->staged_bytes - part->reported_bytes;
+    if (unreported >= batch) {
+        ol_count(&part->task.operation->bytes_done, unreported);
+        part->reported_bytes += unreported;
+    }
+}
+
+static void update_checksums(ol_get_part *part, const char *data, size_t length)
+{
+    unsigned wanted = atomic_load_explicit(&ol_get_of(&part->task)->checksums, memory_order_acquire);
+    for (objlane_checksum kind = 0; wanted >> kind != 0; kind++) {
+        if (wanted & 1U << kind)
+            part->checksums[kind] = ol_crc_update(kind, part->checksums[kind], data, length);
+    }
+}
+
+/* Places up to *length bytes of the cursor's piece. */
+static objlane_status place_step(ol_get_part *part, size_t *length, ol_fill_fn *fill, void *context)
+{
+    const ol_cursor *cursor = &part->cursor;
+    ol_stager *stager = ol_lane_stager(part->task.lane);
+    bool is_staged = cursor->piece->device != OL_HOST;
+    char *room = ol_cursor_memory(cursor);
+    objlane_status status =
+        is_staged ? ol_stager_reserve(stager, cursor->piece->device, &room, length) : OBJLANE_OK;
+    if (status == OBJLANE_OK)
+        status = fill(context, cursor->position, room, *length);
+    if (status != OBJLANE_OK)
+        return status;
+    update_checksums(part, room, *length);
+    if (is_staged)
+        ol_stager_commit(stager, cursor, *length, &part->task.failure);
+    *(is_staged ? &part->staged_bytes : &part->host_bytes) += *length;
+    return OBJLANE_OK;
+}
+
+objlane_status ol_get_part_place(ol_get_part *part, uint64_t length, ol_fill_fn *fill, void *context)
+{
+    const objlane_operation *operation = part->task.operation;
+    uint64_t batch = ol_min(operation->plan.bytes / 1024, LARGEST_UNREPORTED);
+    while (length > 0) {
+        /* The gate also opens for an operation that is stopping, whose memory is still not ours. */
+        if (atomic_load(&operation->is_stopping))
+            return ol_fail(OBJLANE_ERR_CANCELLED, "cancelled");
+        size_t step = ol_min(ol_min(ol_cursor_run(&part->cursor), length), LARGEST_STEP);
+        objlane_status status =
+            ol_cursor_in_gap(&part->cursor) ? OBJLANE_OK : place_step(part, &step, fill, context);
+        if (status != OBJLANE_OK)
+            return status;
+        ol_cursor_advance(&part->cursor, step);
+        length -= step;
+        report_progress(part, batch);
+    }
+    return OBJLANE_OK;
+}
+
+typedef struct bytes_at {
+    const char *data;
+    uint64_t offset;
+} bytes_at;
+
+static objlane_status fill_from_memory(void *context, uint64_t offset, char *room, size_t length)
+{
+    const bytes_at *bytes = context;
+    memcpy(room, bytes->data + (offset - bytes->offset), length);
+    return OBJLANE_OK;
+}
+
+static objlane_status place_bytes(ol_get_part *part, const char *data, uint64_t length)
+{
+    bytes_at bytes = {.data = data, .offset = part->cursor.position};
+    return ol_get_part_place(part, length, fill_from_memory, &bytes);
+}
+
+static void drop_held(ol_get_part *part)
+{
+    free(part->held);
+    part->held = NULL;
+    part->held_length = 0;
+    if (part->holding_claim > 0)
+        ol_count(ol_scheduler_holding_room(part->task.operation->scheduler), part->holding_claim);
+    part->holding_claim = 0;
+}
+
+static objlane_status place_held(ol_get_part *part)
+{
+    objlane_status status = place_bytes(part, part->held, part->held_length);
+    drop_held(part);
+    return status;
+}
+
+static objlane_status hold(ol_get_part *part, const char *data, size_t length)
+{
+    if (!part->held && !(part->held = malloc(part->holding_claim)))
+        return ol_fail_no_memory();
+    memcpy(part->held + part->held_length, data, length);
+    part->held_length += length;
+    return OBJLANE_OK;
+}
+
+objlane_status ol_get_part_receive(ol_get_part *part, const char *data, size_t length)
+{
+    if (part->holding_claim > 0) {
+        if (atomic_load(&part->task.operation->is_gated))
+            return hold(part, data, length);
+        objlane_status status = place_held(part);
+        if (status != OBJLANE_OK)
+            return status;
+    }
+    return place_bytes(part, data, length);
+}
+
+uint64_t ol_get_part_position(const ol_get_part *part)
+{
+    return part->cursor.position + part->held_length;
+}
+
+void ol_get_part_end(ol_get_part *part, objlane_status status)
+{
+    report_progress(part, 1);
+    if (part->staged_bytes > 0)
+        ol_task_end_after_landing(&part->task, status);
+    else
+        ol_task_end(&part->task, status);
+}
+
+static void start_held_part(ol_task *task)
+{
+    ol_get_part *part = (ol_get_part *)task;
+    ol_get_part_end(part, place_held(part));
+}
+
+static const ol_task_kind held_part = {.start = start_held_part, .settle = ol_get_part_settle};
+
+objlane_status ol_get_part_settle(ol_task *task, objlane_status status)
+{
+    ol_get_part *part = (ol_get_part *)task;
+    ol_get *get = ol_get_of(task);
+    if (status == OBJLANE_OK && part->held_length > 0) {
+        task->kind = &held_part;
+        ol_list_append(&get->returned, &task->link);
+        return OBJLANE_OK;
+    }
+    if (status == OBJLANE_OK && part->cursor.position > part->start) {
+        ol_operation_count(task->operation, part->host_bytes, part->staged_bytes);
+        unsigned wanted = atomic_load(&get->checksums);
+        for (objlane_checksum kind = 0; wanted >> kind != 0; kind++) {
+            if (wanted & 1U << kind)
+                ol_checksum_sum_add(&get->sums[kind], kind, part->checksums[kind],
+                                    part->cursor.position);
+        }
+    }
+    ol_get_part_free(part);
+    return status;
+}
+
+void ol_get_part_free(ol_get_part *part)
+{
+    drop_held(part);
+    free(part);
+}

@@ -1,0 +1,130 @@
+/* An operation is a state machine that hands out tasks. The scheduler runs them on lanes, and the
+ * operation ends when it has no task running and none to give. Gets, puts and single requests embed
+ * this struct and supply its kind. */
+#ifndef OL_ENGINE_OPERATION_H
+#define OL_ENGINE_OPERATION_H
+
+#include <pthread.h>
+
+#include "base/list.h"
+#include "engine/client.h"
+#include "engine/plan.h"
+#include "memory/fence.h"
+#include "store/target.h"
+
+typedef struct ol_lane ol_lane;
+typedef struct ol_task ol_task;
+typedef struct ol_scheduler ol_scheduler;
+
+/* Each has a window of its own. */
+typedef enum ol_queue_id {
+    OL_QUEUE_DOWNLOADS,
+    OL_QUEUE_UPLOADS,
+    OL_QUEUE_FILES,
+    OL_QUEUE_COUNT
+} ol_queue_id;
+
+typedef enum ol_work {
+    OL_WORK_NONE,
+    OL_WORK_WAITING, /* for room in the window */
+    OL_WORK_URGENT   /* a small request that the operation's other work depends on */
+} ol_work;
+
+typedef struct ol_task_kind {
+    /* It runs to its end inside `start`, on a worker, and watches `is_stopping` itself. */
+    bool blocks;
+    /* On its lane. The task calls ol_task_end() then or later. */
+    void (*start)(ol_task *task);
+    /* On its lane, once, if the operation is stopping. NULL lets the task run on. */
+    void (*stop)(ol_task *task);
+    /* Under the scheduler's lock: folds the outcome into the operation, and frees or keeps the task.
+     * Returns the status that the operation fails with, if any. */
+    objlane_status (*settle)(ol_task *task, objlane_status status);
+} ol_task_kind;
+
+/* Belongs to its lane's thread from start to end. */
+struct ol_task {
+    const ol_task_kind *kind;
+    objlane_operation *operation;
+    ol_lane *lane;
+    ol_link link; /* in a list of its lane or, between runs, of its operation */
+    bool was_stopped;
+    ol_error failure; /* kept while its copies land */
+    uint64_t ticket;
+};
+
+typedef struct ol_operation_kind {
+    const char *verb;
+    /* These two run under the scheduler's lock. `take` gives NULL only for lack of memory. */
+    ol_work (*peek)(const objlane_operation *operation);
+    ol_task *(*take)(objlane_operation *operation);
+    /* Runs once, after the last task and outside the lock: makes the final checks, fills in the
+     * result and lets go of resources. Its status counts unless the operation has failed. */
+    objlane_status (*conclude)(objlane_operation *operation);
+} ol_operation_kind;
+
+struct objlane_operation {
+    /* Fixed at submission. `client` and `target` may be used only until the operation has ended. */
+    const ol_operation_kind *kind;
+    objlane_client *client;
+    ol_scheduler *scheduler; /* a reference */
+    unsigned fork_generation;
+    ol_queue_id queue;
+    const ol_target *target; /* `own_target`, or an upload's */
+    ol_target own_target;
+    ol_fence *fence;          /* owned; the work that comes before this operation */
+    objlane_scope *scope;     /* a reference, like each of the buffers */
+    objlane_buffer **buffers; /* owned */
+    size_t buffer_count;
+    void (*on_end)(void *context);
+    void *on_end_context;
+
+    /* Written under the scheduler's lock, and read anywhere. */
+    atomic_bool is_stopping; /* cancelled or failed */
+    atomic_bool is_gated;    /* its memory may not be touched yet */
+    atomic_bool has_ended;
+    _Atomic uint64_t bytes_total;
+    _Atomic uint64_t bytes_done; /* tasks add to this one without the lock */
+
+    /* Under the scheduler's lock. Once it is concluding, only that thread writes them. */
+    ol_plan plan;
+    objlane_result result;
+    ol_error failure;
+    unsigned running; /* tasks */
+    bool has_started;
+    bool is_concluding;
+    ol_link member_link; /* among the unfinished */
+    ol_link queue_link;  /* among those with work, or those about to conclude */
+    ol_link gate_link;
+    pthread_cond_t ended;
+};
+
+/* Makes the zeroed struct of `size` bytes that starts with an operation. */
+objlane_status ol_operation_create(objlane_client *client, const ol_operation_kind *kind,
+                                   size_t size, objlane_operation **operation);
+
+/* Gives it a target of its own, and the queue that suits a read of it. */
+objlane_status ol_operation_aim(objlane_operation *operation, const char *url, bool is_for_object,
+                                const objlane_request *request);
+
+/* Gives it its extents: plans them, and holds the buffers and the scope that they lie in. */
+objlane_status ol_operation_attach(objlane_operation *operation, const objlane_extent *extents,
+                                   size_t count, bool writes_memory, const objlane_request *request);
+
+/* Frees an operation that was never submitted, and returns `status` with the operation named in its
+ * sentence. NULL is fine. */
+objlane_status ol_operation_discard(objlane_operation *operation, objlane_status status);
+
+/* Puts "<verb> <url>" before the thread's sentence. */
+void ol_operation_explain(const objlane_operation *operation);
+
+/* For the scheduler: runs the kind's `conclude`, and lets go of all that the operation holds. */
+void ol_operation_conclude(objlane_operation *operation);
+
+/* Waits for a submitted operation, and frees it. */
+objlane_status ol_operation_finish(objlane_operation *operation, objlane_result *result);
+
+/* Under the scheduler's lock: adds moved bytes to the result and to the client's counters. */
+void ol_operation_count(objlane_operation *operation, uint64_t host_bytes, uint64_t staged_bytes);
+
+#endif

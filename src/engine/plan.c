@@ -1,0 +1,140 @@
+#include "engine/plan.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+static int compare_offsets(const void *first, const void *second)
+{
+    uint64_t a = ((const ol_piece *)first)->offset;
+    uint64_t b = ((const ol_piece *)second)->offset;
+    return (a > b) - (a < b);
+}
+
+static objlane_status add_piece(ol_plan *plan, const objlane_extent *extent, ol_locator *locator)
+{
+    if (extent->length > INT64_MAX || extent->offset > INT64_MAX - extent->length ||
+        extent->length > UINT64_MAX - plan->bytes)
+        return ol_fail(OBJLANE_ERR_INVALID, "offset %" PRIu64 " and length %" PRIu64 " overflow",
+                       extent->offset, extent->length);
+    int device = OL_HOST;
+    objlane_status status = ol_memory_locate(locator, extent->memory, extent->length, &device);
+    if (status != OBJLANE_OK)
+        return status;
+    plan->pieces[plan->count++] = (ol_piece){.offset = extent->offset,
+                                             .length = extent->length,
+                                             .memory = extent->memory,
+                                             .device = device,
+                                             .allocation = locator->start};
+    plan->bytes += extent->length;
+    if (plan->device == OL_HOST)
+        plan->device = device;
+    return OBJLANE_OK;
+}
+
+static void put_in_order(ol_plan *plan)
+{
+    bool is_sorted = true;
+    for (size_t i = 1; i < plan->count && is_sorted; i++)
+        is_sorted = plan->pieces[i - 1].offset <= plan->pieces[i].offset;
+    if (!is_sorted)
+        qsort(plan->pieces, plan->count, sizeof *plan->pieces, compare_offsets);
+    plan->start = plan->end = plan->count > 0 ? plan->pieces[0].offset : 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        plan->is_unbroken &= plan->pieces[i].offset == plan->end;
+        plan->end = ol_max(plan->end, plan->pieces[i].offset + plan->pieces[i].length);
+    }
+}
+
+objlane_status ol_plan_make(const objlane_extent *extents, size_t count, ol_plan *plan)
+{
+    *plan = (ol_plan){.is_unbroken = true, .device = OL_HOST, .limit = UINT64_MAX};
+    if (count == 0)
+        return OBJLANE_OK;
+    if (!extents)
+        return ol_fail(OBJLANE_ERR_INVALID, "the extents are NULL, but their count is not 0");
+    plan->pieces = reallocarray(NULL, count, sizeof *plan->pieces);
+    if (!plan->pieces)
+        return ol_fail_no_memory();
+    ol_locator locator = {0};
+    for (size_t i = 0; i < count; i++) {
+        objlane_status status =
+            extents[i].length > 0 ? add_piece(plan, &extents[i], &locator) : OBJLANE_OK;
+        if (status != OBJLANE_OK) {
+            ol_error_prefix("extent %zu", i);
+            return status;
+        }
+    }
+    put_in_order(plan);
+    return OBJLANE_OK;
+}
+
+void ol_plan_free(ol_plan *plan)
+{
+    free(plan->pieces);
+    plan->pieces = NULL;
+    plan->count = plan->next = 0;
+}
+
+static uint64_t next_offset(const ol_plan *plan)
+{
+    return plan->pieces[plan->next].offset + plan->consumed;
+}
+
+bool ol_plan_has_more(const ol_plan *plan)
+{
+    return plan->next < plan->count && next_offset(plan) < plan->limit;
+}
+
+uint64_t ol_plan_remaining(const ol_plan *plan)
+{
+    return ol_min(ol_min(plan->end, plan->limit) - next_offset(plan), plan->bytes);
+}
+
+ol_cursor ol_plan_cut(ol_plan *plan, uint64_t size, uint64_t largest_gap)
+{
+    ol_cursor part = {.piece = &plan->pieces[plan->next], .position = next_offset(plan)};
+    uint64_t stop = part.position + ol_min(size, plan->limit - part.position);
+    for (;;) {
+        const ol_piece *piece = &plan->pieces[plan->next];
+        part.end = ol_min(piece->offset + piece->length, plan->limit);
+        if (part.end > stop) {
+            part.end = stop;
+            plan->consumed = stop - piece->offset;
+            return part;
+        }
+        plan->next++;
+        plan->consumed = 0;
+        if (plan->next == plan->count)
+            return part;
+        /* Bytes that are wanted twice are fetched twice, so that a part only moves forward. */
+        uint64_t following = next_offset(plan);
+        if (following < part.end || following - part.end > largest_gap || following >= stop)
+            return part;
+    }
+}
+
+uint64_t ol_plan_set_limit(ol_plan *plan, uint64_t limit)
+{
+    plan->limit = ol_min(plan->limit, limit);
+    if (plan->next < plan->count && next_offset(plan) >= plan->limit) {
+        plan->next++;
+        plan->consumed = 0;
+    }
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < plan->count && plan->pieces[i].offset < plan->limit; i++)
+        bytes += ol_min(plan->pieces[i].length, plan->limit - plan->pieces[i].offset);
+    return bytes;
+}
+
+/* A CRC is linear: that of the whole is the XOR of the parts', each moved to the common end. */
+void ol_checksum_sum_add(ol_checksum_sum *sum, objlane_checksum kind, uint64_t value, uint64_t end)
+{
+    if (end >= sum->end) {
+        sum->value = objlane_checksum_join(kind, sum->value, value, end - sum->end);
+        sum->end = end;
+    } else {
+        sum->value ^= objlane_checksum_join(kind, value, 0, sum->end - end);
+    }
+}
