@@ -3,6 +3,7 @@
 #define OL_ENGINE_CLIENT_H
 
 #include "base/counters.h"
+#include "base/list.h"
 #include "base/log.h"
 
 /* Every field is set by objlane_open() and owned by the client. Each part has its own locks. */
@@ -14,6 +15,7 @@ struct objlane_client {
     struct ol_scopes *scopes;
     struct ol_remote *remote;
     struct ol_scheduler *scheduler;
+    ol_link uploads; /* public handles not yet freed; under the scheduler's lock */
 };
 
 /* The first step of a public call: refuses NULL, and a client inherited through fork(). */

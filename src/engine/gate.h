@@ -1,5 +1,6 @@
 /* Holds operations back from their memory until the caller's stream has reached them. A thread of
- * its own polls their fences, since a stream made to wait for the engine can deadlock the driver. */
+ * its own polls their fences, since a stream made to wait for the engine can deadlock the driver.
+ */
 #ifndef OL_ENGINE_GATE_H
 #define OL_ENGINE_GATE_H
 

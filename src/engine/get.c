@@ -15,8 +15,9 @@
 /* Reading through a gap this small costs less than another request. */
 #define LARGEST_GAP (256 * OL_KIB)
 
-#define ALL_CHECKSUMS \
-    (1U << OBJLANE_CHECKSUM_CRC64NVME | 1U << OBJLANE_CHECKSUM_CRC32C | 1U << OBJLANE_CHECKSUM_CRC32)
+#define ALL_CHECKSUMS                                                   \
+    (1U << OBJLANE_CHECKSUM_CRC64NVME | 1U << OBJLANE_CHECKSUM_CRC32C | \
+     1U << OBJLANE_CHECKSUM_CRC32)
 
 static ol_scheme scheme_of(const ol_get *get)
 {
@@ -54,7 +55,8 @@ static bool may_cut(const ol_get *get)
     if (get->allows_short && operation->result.object_size == OL_UNKNOWN_SIZE &&
         operation->running > 0)
         return false;
-    return !is_gated || ol_min(next_part_size(get), operation->plan.end - operation->plan.start) <= atomic_load(ol_scheduler_holding_room(operation->scheduler));
+    return !is_gated || ol_min(next_part_size(get), operation->plan.end - operation->plan.start) <=
+                            atomic_load(ol_scheduler_holding_room(operation->scheduler));
 }
 
 static bool has_returned_part(const ol_get *get)
@@ -151,8 +153,8 @@ static objlane_status learn_size(ol_get *get, uint64_t size)
                        plan->end, size);
     if (size > plan->end && get->is_whole)
         return ol_fail(OBJLANE_ERR_RANGE,
-                       "the object has %" PRIu64 " bytes, but there is room for only %" PRIu64, size,
-                       plan->end);
+                       "the object has %" PRIu64 " bytes, but there is room for only %" PRIu64,
+                       size, plan->end);
     if (size < plan->end)
         stop_at(get, size);
     get->may_verify &= size <= plan->end;
@@ -165,14 +167,17 @@ static void narrow_checksums(ol_get *get, const ol_stored_checksum *stored)
     if (stored && get->stored.kind == OBJLANE_CHECKSUM_DEFAULT)
         get->stored = *stored;
     /* A presigned URL allows no HEAD, so only a reply with the whole object brings a checksum. */
-    get->may_verify &= scheme_of(get) == OL_SCHEME_S3 || get->stored.kind != OBJLANE_CHECKSUM_DEFAULT;
+    get->may_verify &=
+        scheme_of(get) == OL_SCHEME_S3 || get->stored.kind != OBJLANE_CHECKSUM_DEFAULT;
     unsigned needed = checksum_bit(get->operation.target->checksum);
     if (get->may_verify && get->stored.kind == OBJLANE_CHECKSUM_DEFAULT) {
-        if (get->survey == OL_SURVEY_UNNEEDED && get->operation.result.object_size != OL_UNKNOWN_SIZE)
+        if (get->survey == OL_SURVEY_UNNEEDED &&
+            get->operation.result.object_size != OL_UNKNOWN_SIZE)
             get->survey = OL_SURVEY_WANTED;
         return;
     }
-    atomic_fetch_and(&get->checksums, needed | (get->may_verify ? checksum_bit(get->stored.kind) : 0));
+    atomic_fetch_and(&get->checksums,
+                     needed | (get->may_verify ? checksum_bit(get->stored.kind) : 0));
 }
 
 objlane_status ol_get_pin(ol_get *get, const ol_version *version)
@@ -195,9 +200,9 @@ static objlane_status note_refusal(ol_get *get, uint64_t offset, uint64_t size)
     objlane_operation *operation = &get->operation;
     uint64_t known_size = operation->result.object_size;
     if (known_size != OL_UNKNOWN_SIZE)
-        return offset < known_size ? ol_fail(OBJLANE_ERR_CHANGED,
-                                             "the object changed while it was being read")
-                                   : OBJLANE_OK;
+        return offset < known_size
+                   ? ol_fail(OBJLANE_ERR_CHANGED, "the object changed while it was being read")
+                   : OBJLANE_OK;
     if (offset == 0)
         size = 0;
     if (size > offset && !get->allows_short)
@@ -298,7 +303,7 @@ static objlane_status create(objlane_client *client, const ol_operation_kind *ki
     objlane_operation *made = NULL;
     objlane_status status = ol_operation_create(client, kind, sizeof(ol_get), &made);
     if (status == OBJLANE_OK)
-        status = ol_operation_aim(made, url, true, request);
+        status = ol_operation_aim(made, url, request);
     if (status == OBJLANE_OK)
         status = ol_operation_attach(made, extents, count, true, request);
     if (status == OBJLANE_OK)

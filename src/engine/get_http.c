@@ -85,11 +85,12 @@ static objlane_status read_span(const ol_exchange *exchange, ol_content_range *s
         return OBJLANE_OK;
     }
     if (!ol_content_range_parse(range, span) || span->start == span->end)
-        return ol_fail(OBJLANE_ERR_SERVER, "the reply's Content-Range \"%.64s\" is not valid", range);
+        return ol_fail(OBJLANE_ERR_SERVER, "the reply's Content-Range \"%.64s\" is not valid",
+                       range);
     if (length != OL_UNKNOWN_SIZE && length != span->end - span->start)
         return ol_fail(OBJLANE_ERR_SERVER,
-                       "the reply's length %" PRIu64 " contradicts its Content-Range \"%s\"", length,
-                       range);
+                       "the reply's length %" PRIu64 " contradicts its Content-Range \"%s\"",
+                       length, range);
     return OBJLANE_OK;
 }
 
@@ -108,7 +109,8 @@ static void prepare_part(ol_call *call, ol_headers *headers)
     part->is_ranged |= position > part->start;
     if (part->is_ranged) {
         char range[64];
-        (void)snprintf(range, sizeof range, "bytes=%" PRIu64 "-%" PRIu64, position, part->cursor.end - 1);
+        (void)snprintf(range, sizeof range, "bytes=%" PRIu64 "-%" PRIu64, position,
+                       part->cursor.end - 1);
         ol_headers_add(headers, "range", range);
     } else if (is_s3(call)) {
         ol_headers_add(headers, "x-amz-checksum-mode", "ENABLED");
@@ -128,10 +130,12 @@ static objlane_status accept_part(ol_call *call)
     part->cursor.end = ol_max(ol_min(part->cursor.end, span.total), position);
     part->reply_end = span.end;
     bool is_partial = *ol_headers_find(&call->exchange.reply, "content-range");
-    if (span.total <= position || (span.start == position && (!is_partial || span.end <= part->cursor.end)))
+    if (span.total <= position ||
+        (span.start == position && (!is_partial || span.end <= part->cursor.end)))
         return OBJLANE_OK;
     if (!is_partial)
-        return ol_fail(OBJLANE_ERR_SERVER, "the server ignored the range and sent the whole object");
+        return ol_fail(OBJLANE_ERR_SERVER,
+                       "the server ignored the range and sent the whole object");
     return ol_fail(OBJLANE_ERR_SERVER, "the server sent another range, %" PRIu64 "-%" PRIu64,
                    span.start, span.end - 1);
 }
@@ -268,7 +272,8 @@ static void end_survey(ol_call *call, objlane_status status)
         status = read_survey(part, is_empty);
     /* The data's own replies agree with each other, so the get stands, only unverified. */
     if (status != OBJLANE_OK && status != OBJLANE_ERR_CANCELLED &&
-        status != OBJLANE_ERR_NO_MEMORY && part->follows_pin && part->task.operation->plan.count > 0) {
+        status != OBJLANE_ERR_NO_MEMORY && part->follows_pin &&
+        part->task.operation->plan.count > 0) {
         ol_log(call->remote->logger, OBJLANE_LOG_WARNING, "%s is not verified: %s",
                call->target->url.shown, objlane_last_error());
         status = OBJLANE_OK;

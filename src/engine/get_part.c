@@ -24,7 +24,8 @@ static void report_progress(ol_get_part *part, uint64_t batch)
 
 static void update_checksums(ol_get_part *part, const char *data, size_t length)
 {
-    unsigned wanted = atomic_load_explicit(&ol_get_of(&part->task)->checksums, memory_order_acquire);
+    unsigned wanted =
+        atomic_load_explicit(&ol_get_of(&part->task)->checksums, memory_order_acquire);
     for (objlane_checksum kind = 0; wanted >> kind != 0; kind++) {
         if (wanted & 1U << kind)
             part->checksums[kind] = ol_crc_update(kind, part->checksums[kind], data, length);
@@ -51,7 +52,8 @@ static objlane_status place_step(ol_get_part *part, size_t *length, ol_fill_fn *
     return OBJLANE_OK;
 }
 
-objlane_status ol_get_part_place(ol_get_part *part, uint64_t length, ol_fill_fn *fill, void *context)
+objlane_status ol_get_part_place(ol_get_part *part, uint64_t length, ol_fill_fn *fill,
+                                 void *context)
 {
     const objlane_operation *operation = part->task.operation;
     uint64_t batch = ol_min(operation->plan.bytes / 1024, LARGEST_UNREPORTED);

@@ -32,12 +32,11 @@ objlane_status ol_operation_create(objlane_client *client, const ol_operation_ki
     return OBJLANE_OK;
 }
 
-objlane_status ol_operation_aim(objlane_operation *operation, const char *url, bool is_for_object,
+objlane_status ol_operation_aim(objlane_operation *operation, const char *url,
                                 const objlane_request *request)
 {
     ol_target *target = &operation->own_target;
-    objlane_status status =
-        is_for_object ? ol_url_parse_object(url, &target->url) : ol_url_parse(url, &target->url);
+    objlane_status status = ol_url_parse_object(url, &target->url);
     if (status != OBJLANE_OK) {
         /* The sentence names the URL already. */
         ol_url_free(&target->url);
@@ -98,6 +97,8 @@ objlane_status ol_operation_attach(objlane_operation *operation, const objlane_e
 
 static void let_go(objlane_operation *operation)
 {
+    if (operation->kind->release)
+        operation->kind->release(operation);
     ol_fence_free(operation->fence);
     while (operation->buffer_count > 0)
         ol_buffer_drop(operation->buffers[--operation->buffer_count]);
@@ -148,6 +149,16 @@ void ol_operation_count(objlane_operation *operation, uint64_t host_bytes, uint6
     operation->result.staged_bytes += staged_bytes;
     ol_count(&operation->client->counters.host_bytes, host_bytes);
     ol_count(&operation->client->counters.staged_bytes, staged_bytes);
+}
+
+void ol_result_add(objlane_result *total, const objlane_result *more)
+{
+    total->bytes += more->bytes;
+    total->host_bytes += more->host_bytes;
+    total->staged_bytes += more->staged_bytes;
+    total->rdma_bytes += more->rdma_bytes;
+    if (!*total->fallback)
+        ol_copy_string(total->fallback, sizeof total->fallback, more->fallback);
 }
 
 static bool is_inherited(const objlane_operation *operation)

@@ -37,8 +37,8 @@ typedef struct ol_task_kind {
     void (*start)(ol_task *task);
     /* On its lane, once, if the operation is stopping. NULL lets the task run on. */
     void (*stop)(ol_task *task);
-    /* Under the scheduler's lock: folds the outcome into the operation, and frees or keeps the task.
-     * Returns the status that the operation fails with, if any. */
+    /* Under the scheduler's lock: folds the outcome into the operation, and frees or keeps the
+     * task. Returns the status that the operation fails with, if any. */
     objlane_status (*settle)(ol_task *task, objlane_status status);
 } ol_task_kind;
 
@@ -61,6 +61,10 @@ typedef struct ol_operation_kind {
     /* Runs once, after the last task and outside the lock: makes the final checks, fills in the
      * result and lets go of resources. Its status counts unless the operation has failed. */
     objlane_status (*conclude)(objlane_operation *operation);
+    /* Optional. Frees what it owns: after that, or when the operation is never submitted. */
+    void (*release)(objlane_operation *operation);
+    /* Optional. Under the lock, as the operation ends. */
+    void (*announce)(objlane_operation *operation);
 } ol_operation_kind;
 
 struct objlane_operation {
@@ -104,12 +108,13 @@ objlane_status ol_operation_create(objlane_client *client, const ol_operation_ki
                                    size_t size, objlane_operation **operation);
 
 /* Gives it a target of its own, and the queue that suits a read of it. */
-objlane_status ol_operation_aim(objlane_operation *operation, const char *url, bool is_for_object,
+objlane_status ol_operation_aim(objlane_operation *operation, const char *url,
                                 const objlane_request *request);
 
 /* Gives it its extents: plans them, and holds the buffers and the scope that they lie in. */
 objlane_status ol_operation_attach(objlane_operation *operation, const objlane_extent *extents,
-                                   size_t count, bool writes_memory, const objlane_request *request);
+                                   size_t count, bool writes_memory,
+                                   const objlane_request *request);
 
 /* Frees an operation that was never submitted, and returns `status` with the operation named in its
  * sentence. NULL is fine. */
@@ -126,5 +131,8 @@ objlane_status ol_operation_finish(objlane_operation *operation, objlane_result 
 
 /* Under the scheduler's lock: adds moved bytes to the result and to the client's counters. */
 void ol_operation_count(objlane_operation *operation, uint64_t host_bytes, uint64_t staged_bytes);
+
+/* Adds up the byte counts of two results. */
+void ol_result_add(objlane_result *total, const objlane_result *more);
 
 #endif

@@ -235,7 +235,8 @@ static bool has_room(const objlane_operation *operation, ol_work work)
     unsigned window = ol_scheduler_window(operation);
     if (operation->queue == OL_QUEUE_FILES)
         return own->running < window;
-    if (scheduler->queues[OL_QUEUE_DOWNLOADS].running + scheduler->queues[OL_QUEUE_UPLOADS].running >=
+    if (scheduler->queues[OL_QUEUE_DOWNLOADS].running +
+            scheduler->queues[OL_QUEUE_UPLOADS].running >=
         scheduler->max_connections)
         return false;
     if (own->running < window || work == OL_WORK_URGENT)
@@ -326,6 +327,8 @@ static void announce_end(objlane_operation *operation)
 {
     ol_scheduler *scheduler = operation->scheduler;
     ol_list_remove(&operation->member_link);
+    if (operation->kind->announce)
+        operation->kind->announce(operation);
     atomic_store(&operation->has_ended, true);
     atomic_fetch_add(&scheduler->endings, 1);
     if (operation->on_end)
@@ -381,7 +384,8 @@ void ol_scheduler_submit(objlane_operation *operation)
     ol_scheduler *scheduler = operation->scheduler;
     ol_scheduler_lock(scheduler);
     ol_list_append(&scheduler->unfinished, &operation->member_link);
-    objlane_status status = operation->fence ? ol_gate_hold(&scheduler->gate, operation) : OBJLANE_OK;
+    objlane_status status =
+        operation->fence ? ol_gate_hold(&scheduler->gate, operation) : OBJLANE_OK;
     if (status != OBJLANE_OK)
         ol_scheduler_fail(operation, status);
     ol_scheduler_update(operation);

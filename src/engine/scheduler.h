@@ -47,7 +47,8 @@ objlane_status ol_scheduler_unlock_keeping(ol_scheduler *scheduler, objlane_stat
 /* The operation's state has changed, so it may have work to give, or be finished. */
 void ol_scheduler_update(objlane_operation *operation);
 
-/* Makes it wind down. Failing also keeps the status and the thread's sentence, if it is the first. */
+/* Makes it wind down. Failing also keeps the status and the thread's sentence, if it is the first.
+ */
 void ol_scheduler_stop(objlane_operation *operation);
 void ol_scheduler_fail(objlane_operation *operation, objlane_status status);
 

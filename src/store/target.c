@@ -7,7 +7,7 @@
 
 #include "base/util.h"
 
-#define KNOWN_FLAGS                                                                        \
+#define KNOWN_FLAGS                                                                         \
     (OBJLANE_ALLOW_SHORT | OBJLANE_WHOLE_OBJECT | OBJLANE_CREATE_ONLY | OBJLANE_RECURSIVE | \
      OBJLANE_REQUESTER_PAYS)
 #define METADATA_PREFIX "x-amz-meta-"
@@ -26,7 +26,8 @@ static objlane_status check_value(const char *what, const char *value)
 {
     for (const unsigned char *at = (const unsigned char *)value; *at; at++) {
         if (*at < ' ' || *at > '~')
-            return ol_fail(OBJLANE_ERR_INVALID, "%s may hold printable ASCII characters only", what);
+            return ol_fail(OBJLANE_ERR_INVALID, "%s may hold printable ASCII characters only",
+                           what);
     }
     return OBJLANE_OK;
 }

@@ -113,8 +113,8 @@ objlane_status ol_url_parse_object(const char *text, ol_url *url)
 objlane_status ol_url_check_writable(const ol_url *url)
 {
     if (url->scheme == OL_SCHEME_HTTP)
-        return ol_fail(OBJLANE_ERR_INVALID,
-                       "an http(s) URL can only be read; use s3://bucket/key with an endpoint");
+        return ol_fail(OBJLANE_ERR_INVALID, "an http(s) URL is read-only, and cannot be listed; "
+                                            "use s3://bucket/key with an endpoint");
     return OBJLANE_OK;
 }
 

@@ -151,7 +151,7 @@ static objlane_status visit_path(walk *state, const ancestor *parent)
     return OBJLANE_OK;
 }
 
-objlane_status ol_folder_list(const char *path, bool is_recursive, objlane_list_fn *visit,
+objlane_status ol_folder_walk(const char *path, bool is_recursive, objlane_list_fn *visit,
                               void *context)
 {
     walk state = {.is_recursive = is_recursive, .visit = visit, .context = context};

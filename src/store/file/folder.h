@@ -9,7 +9,7 @@ objlane_status ol_folder_make(const char *path);
 
 /* Visits a folder's files in the order of their names, or the one file that `path` names. Links are
  * followed, but never round in a circle. Pipes, devices and broken links are left out. */
-objlane_status ol_folder_list(const char *path, bool is_recursive, objlane_list_fn *visit,
+objlane_status ol_folder_walk(const char *path, bool is_recursive, objlane_list_fn *visit,
                               void *context);
 
 /* Removes a file or an empty folder. */

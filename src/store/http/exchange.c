@@ -145,7 +145,8 @@ static objlane_status list_headers(ol_exchange *exchange, const ol_headers *head
         ol_text_add(&line, header.value + strspn(header.value, " "));
         status = ol_text_check(&line);
         if (status == OBJLANE_OK && ol_has_control_character(line.data))
-            status = ol_fail(OBJLANE_ERR_INVALID, "header %s holds a control character", header.name);
+            status =
+                ol_fail(OBJLANE_ERR_INVALID, "header %s holds a control character", header.name);
         if (status == OBJLANE_OK)
             status = add_header_line(exchange, line.data);
     }
@@ -182,12 +183,24 @@ static bool set_connection(CURL *easy, const ol_exchange_request *request)
     /* Each new connection picks one of the name's addresses afresh. */
     curl_easy_setopt(easy, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
     curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0L);
-    if (request->interface && curl_easy_setopt(easy, CURLOPT_INTERFACE, request->interface))
-        return false;
-    if (!request->ca_file && !request->ca_directory)
-        return true;
-    return curl_easy_setopt(easy, CURLOPT_CAINFO, request->ca_file) == CURLE_OK &&
-           curl_easy_setopt(easy, CURLOPT_CAPATH, request->ca_directory) != CURLE_OUT_OF_MEMORY;
+    const struct {
+        CURLoption option;
+        const char *value;
+    } strings[] = {
+        {CURLOPT_INTERFACE, request->interface},
+        {CURLOPT_PROXY, request->proxy},
+        {CURLOPT_NOPROXY, ""},
+        /* Even NULL is set, to clear the paths of the machine that built libcurl. */
+        {CURLOPT_CAINFO, request->ca_file},
+        {CURLOPT_CAPATH, request->ca_directory},
+        {CURLOPT_PROXY_CAINFO, request->ca_file},
+        {CURLOPT_PROXY_CAPATH, request->ca_directory},
+    };
+    for (size_t i = 0; i < OL_COUNT_OF(strings); i++) {
+        if (curl_easy_setopt(easy, strings[i].option, strings[i].value) == CURLE_OUT_OF_MEMORY)
+            return false;
+    }
+    return true;
 }
 
 static bool set_redirects(CURL *easy)
@@ -249,7 +262,8 @@ objlane_status ol_exchange_start(ol_exchange *exchange, const ol_exchange_reques
         set_callbacks(exchange);
         bool is_set =
             set_connection(exchange->transfer.easy, request) && set_request(exchange, request);
-        status = is_set ? ol_transfer_add(exchange->loop, &exchange->transfer) : ol_fail_no_memory();
+        status =
+            is_set ? ol_transfer_add(exchange->loop, &exchange->transfer) : ol_fail_no_memory();
     }
     if (status != OBJLANE_OK)
         ol_exchange_close(exchange);

@@ -27,6 +27,7 @@ typedef struct ol_exchange_request {
     bool has_body;
     uint64_t size; /* of that body, or else about that of the reply */
     bool follows_redirects;
+    const char *proxy;   /* empty for none */
     const char *ca_file; /* any of these three may be NULL */
     const char *ca_directory;
     const char *interface;

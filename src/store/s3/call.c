@@ -104,7 +104,8 @@ static void handle_failure(ol_call *call, ol_verdict verdict)
     ol_log(call->remote->logger, OBJLANE_LOG_INFO, "%s %s: %s; trying again", call->method,
            call->target->url.shown, objlane_last_error());
     ol_count(&call->remote->counters->retries, 1);
-    bool is_immediate = verdict.remedy == OL_REMEDY_CORRECTED || verdict.remedy == OL_REMEDY_DIAGNOSE;
+    bool is_immediate =
+        verdict.remedy == OL_REMEDY_CORRECTED || verdict.remedy == OL_REMEDY_DIAGNOSE;
     call->is_diagnosing = verdict.remedy == OL_REMEDY_DIAGNOSE;
     ol_timer_set(call->exchange.loop, &call->timer,
                  ol_now() + (is_immediate ? 0 : backoff(call, verdict.remedy)));
@@ -291,8 +292,9 @@ static void on_end(ol_exchange *exchange, CURLcode code)
         return;
     }
     /* A gateway's error says nothing of what the store behind it did. */
-    bool was_refused = call->error_code.length > 0 ||
-                       (exchange->status >= 300 && exchange->status != 502 && exchange->status != 504);
+    bool was_refused =
+        call->error_code.length > 0 ||
+        (exchange->status >= 300 && exchange->status != 502 && exchange->status != 504);
     call->may_have_acted |=
         exchange->times_sent > 1 || (ol_exchange_was_sent(exchange) && !was_refused);
     call->may_have_failed_late |= exchange->status >= 500 || is_success(exchange);

@@ -21,7 +21,8 @@ typedef struct ol_call_hooks {
     objlane_status (*receive)(ol_call *call, const char *data, size_t length);
     /* After a 2xx reply has ended: false has the request made again, for the rest. */
     bool (*is_complete)(ol_call *call);
-    /* Before another attempt: true ends the call well, as when a reply broke after its last byte. */
+    /* Before another attempt: true ends the call well, as when a reply broke after its last byte.
+     */
     bool (*needs_no_more)(ol_call *call);
     /* Gives the next bytes of a body of `size` bytes, and goes back to its start. */
     objlane_status (*send)(ol_call *call, char *buffer, size_t capacity, size_t *length);
@@ -33,6 +34,7 @@ typedef struct ol_call_hooks {
 struct ol_call {
     /* Set by the owner, after ol_call_init(). Pointers are borrowed. */
     const ol_call_hooks *hooks;
+    void *context;
     ol_remote *remote;
     const ol_target *target;
     const char *method;

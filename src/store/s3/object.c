@@ -13,7 +13,8 @@ ol_stored_checksum ol_stored_checksum_read(const ol_headers *reply)
 {
     const char *type = ol_headers_find(reply, "x-amz-checksum-type");
     bool is_multipart = strchr(ol_headers_find(reply, "etag"), '-') != NULL;
-    for (objlane_checksum kind = OBJLANE_CHECKSUM_CRC64NVME; kind <= OBJLANE_CHECKSUM_CRC32; kind++) {
+    for (objlane_checksum kind = OBJLANE_CHECKSUM_CRC64NVME; kind <= OBJLANE_CHECKSUM_CRC32;
+         kind++) {
         uint64_t value = 0;
         if (strcmp(type, "COMPOSITE") != 0 &&
             ol_crc_parse(kind, ol_headers_find(reply, ol_crc_header(kind)), &value))

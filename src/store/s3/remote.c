@@ -135,8 +135,7 @@ void ol_remote_region(ol_remote *remote, const char *bucket, char region[OL_REGI
 bool ol_remote_learn_region(ol_remote *remote, const char *bucket, const char *region)
 {
     /* The name becomes part of a host name, so a server must not be able to steer with it. */
-    size_t length = strspn(region, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
-    if (length == 0 || length >= OL_REGION_MAX || region[length] != '\0')
+    if (!ol_region_is_valid(region) || strlen(region) >= OL_REGION_MAX)
         return false;
     pthread_mutex_lock(&remote->lock);
     struct ol_bucket_region *known = find_region(remote, bucket);
@@ -155,8 +154,8 @@ const char *ol_remote_pick_interface(ol_remote *remote)
 {
     if (remote->interface_count == 0)
         return NULL;
-    return remote->interfaces[atomic_fetch_add(&remote->next_interface, 1) %
-                              remote->interface_count];
+    return remote
+        ->interfaces[atomic_fetch_add(&remote->next_interface, 1) % remote->interface_count];
 }
 
 objlane_status ol_remote_describe(ol_remote *remote, char *description, size_t capacity)

@@ -129,10 +129,9 @@ static bool correct_clock(ol_call *call)
 }
 
 /* Some stores answer an expired token as they do an unknown key. */
-static bool blames_credentials(const ol_call *call, const char *code)
+static bool blames_credentials(const char *code)
 {
-    return strstr(code, "Token") ||
-           (call->credentials->session_token && strcmp(code, "InvalidAccessKeyId") == 0);
+    return strstr(code, "Token") || strcmp(code, "InvalidAccessKeyId") == 0;
 }
 
 static ol_remedy correct(ol_call *call, const char *region, objlane_status meaning)
@@ -143,7 +142,7 @@ static ol_remedy correct(ol_call *call, const char *region, objlane_status meani
         return OL_REMEDY_CORRECTED;
     if (status != 400 && status != 401 && status != 403)
         return OL_REMEDY_NONE;
-    if (call->credentials && meaning == OBJLANE_ERR_DENIED && blames_credentials(call, code) &&
+    if (call->credentials && meaning == OBJLANE_ERR_DENIED && blames_credentials(code) &&
         ol_credentials_reject(call->remote->credentials, call->credentials))
         return OL_REMEDY_CORRECTED;
     if (call->credentials && correct_clock(call))
@@ -214,7 +213,8 @@ ol_verdict ol_verdict_on_reply(ol_call *call)
         right_region = other_region(call, &region);
         found.remedy = correct(call, right_region, found.status);
     }
-    const char *words = reveals_secret(call, ol_text_string(&message)) ? "" : ol_text_string(&message);
+    const char *words =
+        reveals_secret(call, ol_text_string(&message)) ? "" : ol_text_string(&message);
     ol_error_set("%s (HTTP %d%s%.64s%s%.400s)%s%.64s", gist_of(found.status), call->exchange.status,
                  *code ? " " : "", code, *words ? ": " : "", words,
                  *right_region ? "; the bucket is in region " : "", right_region);

@@ -1,0 +1,449 @@
+/* A put: how it is cut into parts, and which stage follows which. */
+#include "engine/put.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/sized.h"
+#include "engine/scheduler.h"
+
+#define LARGEST_SINGLE_PUT (16 * OL_MIB)
+#define SMALL_PART (8 * OL_MIB)
+#define LARGE_PART (16 * OL_MIB)
+#define LARGE_OBJECT (2 * OL_GIB)
+
+/* Appends leave parts of odd sizes, so an upload aims below the limit. */
+#define PARTS_AIMED_FOR 9000
+
+/* Where the size is unknown, parts double in size after every so many. */
+#define PARTS_PER_DOUBLING 900
+
+static bool is_file(const objlane_upload *upload)
+{
+    return upload->target.url.scheme == OL_SCHEME_FILE;
+}
+
+objlane_status ol_upload_init(objlane_upload *upload, objlane_client *client, const char *url,
+                              const objlane_request *request)
+{
+    upload->client = client;
+    upload->fork_generation = client->fork_generation;
+    ol_list_init(&upload->appends);
+    ol_list_init(&upload->client_link);
+    ol_target *target = &upload->target;
+    objlane_status status = ol_url_parse_object(url, &target->url);
+    if (status != OBJLANE_OK)
+        return status;
+    status = ol_url_check_writable(&target->url);
+    if (status == OBJLANE_OK)
+        status = ol_target_set_options(target, request);
+    if (status == OBJLANE_OK && target->version_id)
+        status =
+            ol_fail(OBJLANE_ERR_INVALID, "a put makes a new version, so it takes no version id");
+    if (status == OBJLANE_OK && target->if_match && (target->flags & OBJLANE_CREATE_ONLY))
+        status = ol_fail(OBJLANE_ERR_INVALID, "a create-only put cannot also match an ETag");
+    if (status != OBJLANE_OK)
+        ol_error_prefix("put %s", target->url.shown);
+    upload->checksum = target->checksum;
+    if (upload->checksum == OBJLANE_CHECKSUM_DEFAULT)
+        upload->checksum = is_file(upload) || atomic_load(&client->remote->refuses_checksums)
+                               ? OBJLANE_CHECKSUM_NONE
+                               : OBJLANE_CHECKSUM_CRC64NVME;
+    upload->sent_checksum = upload->checksum;
+    return status;
+}
+
+void ol_upload_clear(objlane_upload *upload)
+{
+    ol_draft_close(&upload->draft);
+    ol_multipart_free(&upload->multipart);
+    ol_error_clear(&upload->failure);
+    ol_target_free(&upload->target);
+}
+
+/* ---- Parts ---- */
+
+static uint64_t choose_part_size(const ol_put *put)
+{
+    const objlane_upload *upload = put->upload;
+    uint64_t size = upload->target.part_size;
+    if (size == 0)
+        size = upload->expected_size > LARGE_OBJECT && !is_file(upload) ? LARGE_PART : SMALL_PART;
+    if (is_file(upload))
+        return size;
+    size = ol_clamp(size, OBJLANE_MIN_APPEND, OL_LARGEST_PART);
+    uint64_t parts = put->role == OL_PUT_WHOLE ? OL_MOST_PARTS : PARTS_AIMED_FOR;
+    if (upload->size > upload->expected_size)
+        size <<= upload->multipart.part_count / PARTS_PER_DOUBLING;
+    size = ol_max(size, ol_round_up(ol_divide_up(upload->expected_size, parts), OL_MIB));
+    return ol_min(size, OL_LARGEST_PART - OBJLANE_MIN_APPEND);
+}
+
+objlane_status ol_put_claim_parts(ol_put *put)
+{
+    objlane_upload *upload = put->upload;
+    const ol_plan *plan = &put->operation.plan;
+    if (plan->count == 0)
+        return OBJLANE_OK;
+    if (!plan->is_unbroken || plan->start != upload->size)
+        return ol_fail(OBJLANE_ERR_INVALID,
+                       "the extents must run on from offset %" PRIu64 " with no gap or overlap",
+                       upload->size);
+    if (upload->has_short_tail)
+        return ol_fail(OBJLANE_ERR_INVALID, "only the last append may hold less than 5 MiB");
+    upload->size = plan->end;
+    put->part_size = choose_part_size(put);
+    put->part_count = ol_divide_up(plan->bytes, put->part_size);
+    /* A remainder too small to stand before another part joins the one before it. */
+    uint64_t remainder = plan->bytes - (put->part_count - 1) * put->part_size;
+    bool is_last = upload->size == upload->expected_size && put->role == OL_PUT_WHOLE;
+    if (remainder < OBJLANE_MIN_APPEND && put->part_count > 1 && !is_last && !is_file(upload))
+        put->part_count--;
+    put->first_index = upload->multipart.part_count;
+    objlane_status status =
+        is_file(upload) ? OBJLANE_OK : ol_multipart_add_parts(&upload->multipart, put->part_count);
+    if (status != OBJLANE_OK)
+        upload->size = plan->start;
+    else
+        upload->has_short_tail = plan->bytes < OBJLANE_MIN_APPEND;
+    return status;
+}
+
+/* ---- Stages ---- */
+
+static bool fits_one_request(const ol_put *put)
+{
+    const objlane_upload *upload = put->upload;
+    uint64_t most = upload->target.part_size ? put->part_size : LARGEST_SINGLE_PUT;
+    return put->role == OL_PUT_WHOLE && !is_file(upload) && upload->size <= most;
+}
+
+static ol_stage stage_after_check(const ol_put *put)
+{
+    return fits_one_request(put) ? OL_STAGE_SINGLE : OL_STAGE_BEGIN;
+}
+
+static ol_stage first_stage(const ol_put *put)
+{
+    const objlane_upload *upload = put->upload;
+    const ol_target *target = &upload->target;
+    bool is_conditional = target->if_match || (target->flags & OBJLANE_CREATE_ONLY);
+    switch (put->role) {
+    case OL_PUT_APPEND:
+        return OL_STAGE_PARTS;
+    case OL_PUT_COMMIT:
+        /* S3 completes no upload that has no parts. */
+        return upload->size == 0 && !is_file(upload) ? OL_STAGE_SINGLE : OL_STAGE_COMMIT;
+    case OL_PUT_DISCARD:
+        return OL_STAGE_ABORT;
+    default:
+        return is_conditional && !is_file(upload) ? OL_STAGE_CHECK : stage_after_check(put);
+    }
+}
+
+/* The stage to run now, which follows from the last one's outcome and from the parts. */
+static ol_stage due_stage(const ol_put *put)
+{
+    const objlane_operation *operation = &put->operation;
+    ol_stage stage = put->stage;
+    if (atomic_load(&operation->is_stopping) && stage != OL_STAGE_DONE)
+        stage = OL_STAGE_ABORT;
+    if (stage == OL_STAGE_PARTS && put->parts_stored == put->part_count)
+        stage = put->role == OL_PUT_WHOLE ? OL_STAGE_COMMIT : OL_STAGE_DONE;
+    if (stage == OL_STAGE_ABORT && (put->role == OL_PUT_APPEND || !put->upload->multipart.id))
+        return OL_STAGE_DONE;
+    return stage;
+}
+
+static ol_work peek(const objlane_operation *operation)
+{
+    const ol_put *put = (const ol_put *)operation;
+    if (put->is_step_running)
+        return OL_WORK_NONE;
+    ol_stage stage = due_stage(put);
+    bool reads_memory = stage == OL_STAGE_PARTS || stage == OL_STAGE_SINGLE;
+    /* Even a put of no bytes comes after the caller's earlier work. */
+    if (stage == OL_STAGE_DONE ||
+        (atomic_load(&operation->is_gated) && (reads_memory || stage == OL_STAGE_COMMIT)))
+        return OL_WORK_NONE;
+    if (stage == OL_STAGE_PARTS)
+        return put->parts_taken < put->part_count || !ol_list_is_empty(&put->returned)
+                   ? OL_WORK_WAITING
+                   : OL_WORK_NONE;
+    if (operation->running > 0)
+        return OL_WORK_NONE;
+    return stage >= OL_STAGE_COMMIT && stage != OL_STAGE_SINGLE ? OL_WORK_URGENT : OL_WORK_WAITING;
+}
+
+static ol_put_task *take_part(ol_put *put)
+{
+    if (!ol_list_is_empty(&put->returned))
+        return OL_CONTAINER_OF(ol_list_pop(&put->returned), ol_put_task, task.link);
+    ol_put_task *part = calloc(1, sizeof *part);
+    if (!part)
+        return NULL;
+    part->index = put->first_index + put->parts_taken++;
+    bool is_last = put->parts_taken == put->part_count;
+    part->range = ol_plan_cut(&put->operation.plan, is_last ? UINT64_MAX : put->part_size, 0);
+    return part;
+}
+
+static ol_task *take(objlane_operation *operation)
+{
+    ol_put *put = (ol_put *)operation;
+    const objlane_upload *upload = put->upload;
+    ol_stage stage = due_stage(put);
+    ol_put_task *task = stage == OL_STAGE_PARTS ? take_part(put) : &put->step;
+    if (!task)
+        return NULL;
+    put->stage = stage;
+    put->is_step_running = stage != OL_STAGE_PARTS;
+    if (stage == OL_STAGE_SINGLE)
+        task->range = (ol_cursor){.piece = operation->plan.pieces, .end = upload->size};
+    task->task.kind = is_file(upload) ? &ol_put_file_task : &ol_put_http_task;
+    task->stage = stage;
+    task->sent_checksum = upload->sent_checksum;
+    task->was_checksum_refused = false;
+    task->has_trailer = stage == OL_STAGE_PARTS && upload->multipart.takes_trailers &&
+                        task->sent_checksum != OBJLANE_CHECKSUM_NONE;
+    return &task->task;
+}
+
+/* ---- Outcomes ---- */
+
+static void count_range(ol_put *put, const ol_put_task *task)
+{
+    objlane_upload *upload = put->upload;
+    uint64_t host_bytes = 0;
+    uint64_t staged_bytes = 0;
+    for (ol_cursor cursor = task->range; cursor.position < cursor.end;) {
+        uint64_t run = ol_cursor_run(&cursor);
+        *(cursor.piece->device == OL_HOST ? &host_bytes : &staged_bytes) += run;
+        ol_cursor_advance(&cursor, run);
+    }
+    ol_operation_count(&put->operation, host_bytes, staged_bytes);
+    if (upload->checksum != OBJLANE_CHECKSUM_NONE)
+        ol_checksum_sum_add(&upload->sum, upload->checksum, task->checksum, task->range.end);
+}
+
+static objlane_status settle_part(ol_put *put, ol_put_task *part, objlane_status status)
+{
+    ol_multipart *multipart = &put->upload->multipart;
+    if (part->was_checksum_refused) {
+        ol_list_append(&put->returned, &part->task.link);
+        return OBJLANE_OK;
+    }
+    if (status != OBJLANE_OK) {
+        ol_error_prefix(is_file(put->upload) ? "writing part %zu" : "sending part %zu",
+                        part->index + 1);
+    } else {
+        put->parts_stored++;
+        count_range(put, part);
+        multipart->knows_checksum |= part->was_checksum_echoed;
+        if (part->etag)
+            multipart->parts[part->index] =
+                (ol_part_receipt){.etag = part->etag, .checksum = part->checksum};
+    }
+    free(part);
+    return status;
+}
+
+static void close_multipart(objlane_upload *upload)
+{
+    free(upload->multipart.id);
+    upload->multipart.id = NULL;
+}
+
+static void note_stored(ol_put *put, ol_stage stage)
+{
+    objlane_upload *upload = put->upload;
+    put->has_succeeded = true;
+    if (upload->sent_checksum != upload->checksum)
+        atomic_store(&upload->client->remote->refuses_checksums, true);
+    if (stage == OL_STAGE_COMMIT)
+        close_multipart(upload);
+}
+
+static const char *step_name(ol_stage stage)
+{
+    switch (stage) {
+    case OL_STAGE_CHECK:
+        return "checking the condition";
+    case OL_STAGE_BEGIN:
+        return "starting the upload";
+    case OL_STAGE_SINGLE:
+        return "sending the object";
+    default:
+        return "completing the upload";
+    }
+}
+
+static objlane_status settle_step(ol_put *put, objlane_status status)
+{
+    ol_stage stage = put->step.stage;
+    put->is_step_running = false;
+    if (put->step.was_checksum_refused)
+        return OBJLANE_OK;
+    if (stage == OL_STAGE_SINGLE && (status == OBJLANE_OK || status == OBJLANE_ERR_UNCERTAIN))
+        count_range(put, &put->step);
+    if (stage == OL_STAGE_ABORT) {
+        close_multipart(put->upload);
+        put->stage = OL_STAGE_DONE;
+    } else if (status == OBJLANE_ERR_UNCERTAIN) {
+        /* If it stays so, `doubt` makes the operation's status. */
+        put->stage = stage == OL_STAGE_CONFIRM ? OL_STAGE_ABORT : OL_STAGE_CONFIRM;
+    } else if (status != OBJLANE_OK) {
+        ol_error_clear(&put->doubt);
+        ol_error_prefix("%s", step_name(stage));
+        return status;
+    } else if (stage == OL_STAGE_CHECK) {
+        put->stage = stage_after_check(put);
+    } else if (stage == OL_STAGE_BEGIN) {
+        put->stage = OL_STAGE_PARTS;
+    } else {
+        note_stored(put, stage);
+        put->stage = OL_STAGE_ABORT;
+    }
+    return OBJLANE_OK;
+}
+
+objlane_status ol_put_settle(ol_task *base, objlane_status status)
+{
+    ol_put *put = ol_put_of(base);
+    ol_put_task *task = (ol_put_task *)base;
+    if (task->was_checksum_refused)
+        put->upload->sent_checksum = OBJLANE_CHECKSUM_NONE;
+    return task->stage == OL_STAGE_PARTS ? settle_part(put, task, status)
+                                         : settle_step(put, status);
+}
+
+static objlane_status judge_outcome(ol_put *put)
+{
+    objlane_result *result = &put->operation.result;
+    const objlane_upload *upload = put->upload;
+    if (put->has_succeeded) {
+        result->object_size = upload->size;
+        result->checksum = upload->checksum;
+        result->checksum_value = upload->sum.value;
+        return OBJLANE_OK;
+    }
+    if (ol_error_raise(&put->doubt) != OBJLANE_OK) {
+        ol_error_prefix("outcome unknown: the object is either stored whole or not at all");
+        return OBJLANE_ERR_UNCERTAIN;
+    }
+    return atomic_load(&put->operation.is_stopping) ? ol_fail(OBJLANE_ERR_CANCELLED, "cancelled")
+                                                    : OBJLANE_OK;
+}
+
+static objlane_status conclude(objlane_operation *operation)
+{
+    ol_put *put = (ol_put *)operation;
+    for (ol_link *link; (link = ol_list_pop(&put->returned));)
+        free(OL_CONTAINER_OF(link, ol_put_task, task.link));
+    objlane_status status = judge_outcome(put);
+    ol_error_clear(&put->doubt);
+    return status;
+}
+
+/* The put's own upload holds the URL that names it in errors, so that goes last. */
+static void release(objlane_operation *operation)
+{
+    ol_put *put = (ol_put *)operation;
+    if (put->role == OL_PUT_WHOLE)
+        ol_upload_clear(&put->own_upload);
+}
+
+/* Tells the upload how an append went. */
+static void announce(objlane_operation *operation)
+{
+    ol_put *put = (ol_put *)operation;
+    if (put->role != OL_PUT_APPEND)
+        return;
+    objlane_upload *upload = put->upload;
+    ol_list_remove(&put->append_link);
+    ol_error_keep(&upload->failure, ol_error_raise(&operation->failure));
+    ol_result_add(&upload->totals, &operation->result);
+}
+
+static const ol_operation_kind put_kind = {.verb = "put",
+                                           .peek = peek,
+                                           .take = take,
+                                           .conclude = conclude,
+                                           .release = release,
+                                           .announce = announce};
+
+static void aim(ol_put *put)
+{
+    put->operation.target = &put->upload->target;
+    put->operation.queue = is_file(put->upload) ? OL_QUEUE_FILES : OL_QUEUE_UPLOADS;
+    put->stage = first_stage(put);
+}
+
+objlane_status ol_put_create(objlane_client *client, ol_put_role role, objlane_upload *upload,
+                             ol_put **put)
+{
+    objlane_operation *operation = NULL;
+    objlane_status status = ol_operation_create(client, &put_kind, sizeof(ol_put), &operation);
+    if (status != OBJLANE_OK)
+        return status;
+    ol_put *made = (ol_put *)operation;
+    made->role = role;
+    made->upload = upload ? upload : &made->own_upload;
+    ol_list_init(&made->returned);
+    ol_list_init(&made->append_link);
+    if (upload)
+        aim(made);
+    *put = made;
+    return OBJLANE_OK;
+}
+
+/* ---- Public calls ---- */
+
+static objlane_status configure(ol_put *put, const char *url, const objlane_extent *extents,
+                                size_t count, const objlane_request *request)
+{
+    objlane_operation *operation = &put->operation;
+    objlane_status status = ol_upload_init(put->upload, operation->client, url, request);
+    if (status != OBJLANE_OK)
+        return status;
+    operation->target = &put->upload->target;
+    status = ol_operation_attach(operation, extents, count, false, request);
+    put->upload->expected_size = operation->plan.end;
+    if (status == OBJLANE_OK)
+        status = ol_put_claim_parts(put);
+    if (status == OBJLANE_OK)
+        aim(put);
+    return status;
+}
+
+objlane_status objlane_start_put(objlane_client *client, const char *url,
+                                 const objlane_extent *extents, size_t count,
+                                 const objlane_request *request, objlane_operation **operation)
+{
+    if (!operation)
+        return ol_fail(OBJLANE_ERR_INVALID, "the place for the operation is NULL");
+    *operation = NULL;
+    objlane_request options;
+    ol_put *put = NULL;
+    objlane_status status = ol_sized_read(&options, sizeof options, request, "objlane_request");
+    if (status == OBJLANE_OK)
+        status = ol_put_create(client, OL_PUT_WHOLE, NULL, &put);
+    if (status != OBJLANE_OK)
+        return status;
+    status = configure(put, url, extents, count, &options);
+    if (status != OBJLANE_OK)
+        return ol_operation_discard(&put->operation, status);
+    *operation = &put->operation;
+    ol_scheduler_submit(*operation);
+    return OBJLANE_OK;
+}
+
+objlane_status objlane_put(objlane_client *client, const char *url, const objlane_extent *extents,
+                           size_t count, const objlane_request *request, objlane_result *result)
+{
+    objlane_operation *operation = NULL;
+    objlane_status status = ol_sized_check(result, "objlane_result");
+    if (status == OBJLANE_OK)
+        status = objlane_start_put(client, url, extents, count, request, &operation);
+    return status == OBJLANE_OK ? ol_operation_finish(operation, result) : status;
+}

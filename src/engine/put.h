@@ -1,0 +1,137 @@
+/* The state of a put, shared by the tasks that write to S3 and to files.
+ *
+ * An upload goes through stages. A put runs all of them on an upload of its own. The public upload
+ * calls each run a stretch of them, as operations on one shared upload. */
+#ifndef OL_ENGINE_PUT_H
+#define OL_ENGINE_PUT_H
+
+#include "engine/operation.h"
+#include "memory/stager.h"
+#include "store/file/draft.h"
+#include "store/s3/chunked.h"
+#include "store/s3/multipart.h"
+
+struct objlane_upload {
+    /* Fixed once made. */
+    objlane_client *client; /* borrowed */
+    unsigned fork_generation;
+    ol_target target;
+    objlane_checksum checksum; /* what is computed, or NONE */
+    uint64_t expected_size;
+
+    /* Under the scheduler's lock. A stage other than OL_STAGE_PARTS runs alone, and needs none. */
+    objlane_checksum sent_checksum; /* NONE once the server has refused it */
+    uint64_t size;                  /* of all that has been appended */
+    ol_checksum_sum sum;
+    objlane_result totals;
+    ol_multipart multipart;
+    ol_draft draft;
+
+    /* For the public calls. */
+    ol_link appends; /* unfinished, by their `append_link` */
+    ol_error failure;
+    bool has_short_tail;
+    bool is_sealed; /* commit has been called */
+    ol_link client_link;
+};
+
+typedef enum ol_stage {
+    OL_STAGE_CHECK, /* some servers ignore a condition on a write, so a HEAD tests it first */
+    OL_STAGE_BEGIN,
+    OL_STAGE_PARTS,
+    OL_STAGE_COMMIT,
+    OL_STAGE_SINGLE,  /* in place of the three above: the whole object in one PUT */
+    OL_STAGE_CONFIRM, /* a HEAD finds out what became of a write whose reply was lost */
+    OL_STAGE_ABORT,
+    OL_STAGE_DONE
+} ol_stage;
+
+typedef enum ol_put_role {
+    OL_PUT_WHOLE,
+    OL_PUT_BEGIN,
+    OL_PUT_APPEND,
+    OL_PUT_COMMIT,
+    OL_PUT_DISCARD
+} ol_put_role;
+
+/* One request, or one step on a file. */
+typedef struct ol_put_task {
+    ol_task task;
+    ol_stage stage;
+    ol_cursor range; /* the bytes that it sends */
+    size_t index;    /* of its part */
+    objlane_checksum sent_checksum;
+    bool has_trailer;
+
+    ol_source source;
+    uint64_t checksum; /* of the bytes read so far */
+    uint64_t bytes_read;
+    uint64_t reported_bytes;
+    ol_chunked chunked;
+    ol_call call;
+    bool was_checksum_refused;
+    char *etag; /* owned; of the stored part */
+    bool was_checksum_echoed;
+} ol_put_task;
+
+typedef struct ol_put {
+    objlane_operation operation;
+    /* Fixed at submission. */
+    ol_put_role role;
+    objlane_upload *upload; /* `own_upload`, or borrowed until the operation has ended */
+    objlane_upload own_upload;
+    uint64_t part_size;
+    uint64_t part_count;
+    size_t first_index;
+
+    /* Under the scheduler's lock, like the upload's state. */
+    ol_stage stage;
+    uint64_t parts_taken;
+    uint64_t parts_stored;
+    ol_link returned; /* parts to be run again, by their task's link */
+    ol_link append_link;
+    bool is_step_running;
+    bool has_succeeded;
+    ol_error doubt; /* the failure that OL_STAGE_CONFIRM looks into */
+    /* Runs every stage but OL_STAGE_PARTS, so that cleaning up needs no allocation. */
+    ol_put_task step;
+} ol_put;
+
+static inline ol_put *ol_put_of(const ol_task *task)
+{
+    return (ol_put *)task->operation;
+}
+
+/* ---- put.c ---- */
+
+/* Fills in a zeroed upload. Free it whatever the status. */
+objlane_status ol_upload_init(objlane_upload *upload, objlane_client *client, const char *url,
+                              const objlane_request *request);
+void ol_upload_clear(objlane_upload *upload);
+
+/* Makes an operation that plays a role on `upload`, or on its own for NULL. */
+objlane_status ol_put_create(objlane_client *client, ol_put_role role, objlane_upload *upload,
+                             ol_put **put);
+
+/* Under the scheduler's lock, for a shared upload: makes the put's extents its next parts. */
+objlane_status ol_put_claim_parts(ol_put *put);
+
+objlane_status ol_put_settle(ol_task *task, objlane_status status);
+
+/* ---- put_source.c: reading a task's range ---- */
+
+/* Goes to the start of the range. ol_source_close() ends the reading. */
+void ol_put_task_rewind(ol_put_task *task);
+
+/* Gives the next bytes as ol_source_read() does, and stops when the operation does. */
+objlane_status ol_put_task_read(ol_put_task *task, const char **data, size_t *length);
+
+/* Adds what was read to the operation's progress, each byte once however often it is sent. */
+void ol_put_task_report(ol_put_task *task);
+
+/* ---- put_http.c and put_file.c: the kinds of an ol_put_task, for any stage ---- */
+
+extern const ol_task_kind ol_put_http_task;
+extern const ol_task_kind ol_put_file_task;
+
+#endif

@@ -1,0 +1,28 @@
+/* Reading the bytes that a put's task sends, whichever store they go to. */
+#include "engine/lane.h"
+#include "engine/put.h"
+
+void ol_put_task_rewind(ol_put_task *task)
+{
+    ol_source_close(&task->source);
+    ol_source_open(&task->source, ol_lane_stager(task->task.lane), &task->range);
+    task->bytes_read = 0;
+}
+
+objlane_status ol_put_task_read(ol_put_task *task, const char **data, size_t *length)
+{
+    if (atomic_load(&task->task.operation->is_stopping))
+        return ol_fail(OBJLANE_ERR_CANCELLED, "cancelled");
+    objlane_status status = ol_source_read(&task->source, data, length);
+    if (status == OBJLANE_OK)
+        task->bytes_read += *length;
+    return status;
+}
+
+void ol_put_task_report(ol_put_task *task)
+{
+    if (task->bytes_read > task->reported_bytes) {
+        ol_count(&task->task.operation->bytes_done, task->bytes_read - task->reported_bytes);
+        task->reported_bytes = task->bytes_read;
+    }
+}

@@ -1,0 +1,162 @@
+/* The public upload calls, each an operation on one shared upload. */
+#include "engine/upload.h"
+
+#include <stdlib.h>
+
+#include "base/sized.h"
+#include "base/thread.h"
+#include "engine/put.h"
+#include "engine/scheduler.h"
+
+static objlane_status check_handle(const objlane_upload *upload)
+{
+    return upload ? ol_client_check(upload->client)
+                  : ol_fail(OBJLANE_ERR_INVALID, "the upload is NULL");
+}
+
+static objlane_status run(objlane_upload *upload, ol_put_role role, objlane_result *result)
+{
+    ol_put *put = NULL;
+    objlane_status status = ol_put_create(upload->client, role, upload, &put);
+    if (status != OBJLANE_OK)
+        return status;
+    ol_result_add(&put->operation.result, &upload->totals);
+    ol_scheduler_submit(&put->operation);
+    return ol_operation_finish(&put->operation, result);
+}
+
+objlane_status objlane_upload_begin(objlane_client *client, const char *url, uint64_t expected_size,
+                                    const objlane_request *request, objlane_upload **upload)
+{
+    if (!upload)
+        return ol_fail(OBJLANE_ERR_INVALID, "the place for the upload is NULL");
+    *upload = NULL;
+    objlane_request options;
+    objlane_status status = ol_client_check(client);
+    if (status == OBJLANE_OK)
+        status = ol_sized_read(&options, sizeof options, request, "objlane_request");
+    if (status != OBJLANE_OK)
+        return status;
+    objlane_upload *made = calloc(1, sizeof *made);
+    if (!made)
+        return ol_fail_no_memory();
+    status = ol_upload_init(made, client, url, &options);
+    made->expected_size = expected_size;
+    if (status == OBJLANE_OK && made->target.url.scheme == OL_SCHEME_S3 &&
+        expected_size > OL_MOST_PARTS * OL_LARGEST_PART)
+        status = ol_fail(OBJLANE_ERR_INVALID, "put %s: it is larger than S3 allows", url);
+    if (status == OBJLANE_OK)
+        status = run(made, OL_PUT_BEGIN, NULL);
+    if (status != OBJLANE_OK) {
+        ol_upload_clear(made);
+        free(made);
+        return status;
+    }
+    ol_scheduler_lock(client->scheduler);
+    ol_list_append(&client->uploads, &made->client_link);
+    ol_scheduler_unlock(client->scheduler);
+    *upload = made;
+    return OBJLANE_OK;
+}
+
+static objlane_status enlist(ol_put *append)
+{
+    objlane_upload *upload = append->upload;
+    ol_scheduler_lock(append->operation.scheduler);
+    objlane_status status = ol_error_raise(&upload->failure);
+    if (status == OBJLANE_OK && upload->is_sealed)
+        status = ol_fail(OBJLANE_ERR_INVALID, "the upload has been committed");
+    if (status == OBJLANE_OK)
+        status = ol_put_claim_parts(append);
+    if (status == OBJLANE_OK)
+        ol_list_append(&upload->appends, &append->append_link);
+    return ol_scheduler_unlock_keeping(append->operation.scheduler, status);
+}
+
+objlane_status objlane_upload_append(objlane_upload *upload, const objlane_extent *extents,
+                                     size_t count, const objlane_request *request,
+                                     objlane_operation **operation)
+{
+    if (!operation)
+        return ol_fail(OBJLANE_ERR_INVALID, "the place for the operation is NULL");
+    *operation = NULL;
+    objlane_request options;
+    ol_put *append = NULL;
+    objlane_status status = check_handle(upload);
+    if (status == OBJLANE_OK)
+        status = ol_sized_read(&options, sizeof options, request, "objlane_request");
+    if (status == OBJLANE_OK)
+        status = ol_put_create(upload->client, OL_PUT_APPEND, upload, &append);
+    if (status != OBJLANE_OK)
+        return status;
+    status = ol_operation_attach(&append->operation, extents, count, false, &options);
+    if (status == OBJLANE_OK)
+        status = enlist(append);
+    if (status != OBJLANE_OK)
+        return ol_operation_discard(&append->operation, status);
+    *operation = &append->operation;
+    ol_scheduler_submit(*operation);
+    return OBJLANE_OK;
+}
+
+/* Allows no more appends, and waits for those under way. Returns whether it was open until now. */
+static bool seal(objlane_upload *upload, bool cancels)
+{
+    ol_scheduler *scheduler = upload->client->scheduler;
+    ol_scheduler_lock(scheduler);
+    bool was_open = !upload->is_sealed;
+    upload->is_sealed = true;
+    OL_LIST_EACH (link, &upload->appends) {
+        if (cancels)
+            ol_scheduler_stop(&OL_CONTAINER_OF(link, ol_put, append_link)->operation);
+    }
+    while (!ol_list_is_empty(&upload->appends)) {
+        uint64_t endings = ol_scheduler_endings(scheduler);
+        ol_scheduler_unlock(scheduler);
+        ol_scheduler_wait_for_ending(scheduler, endings, UINT64_MAX);
+        ol_scheduler_lock(scheduler);
+    }
+    ol_scheduler_unlock(scheduler);
+    return was_open;
+}
+
+objlane_status objlane_upload_commit(objlane_upload *upload, objlane_result *result)
+{
+    objlane_status status = check_handle(upload);
+    if (status == OBJLANE_OK)
+        status = ol_sized_check(result, "objlane_result");
+    if (status != OBJLANE_OK)
+        return status;
+    if (!seal(upload, false))
+        return ol_fail(OBJLANE_ERR_INVALID, "put %s: commit has been called before",
+                       upload->target.url.shown);
+    status = ol_error_raise(&upload->failure);
+    return status == OBJLANE_OK ? run(upload, OL_PUT_COMMIT, result) : status;
+}
+
+void objlane_upload_free(objlane_upload *upload)
+{
+    if (!upload || upload->fork_generation != ol_fork_generation())
+        return;
+    objlane_client *client = upload->client;
+    /* Callers clean up before they report, so the sentence of their last failure is kept. */
+    ol_error earlier = {0};
+    ol_error_keep(&earlier, OBJLANE_ERR_CANCELLED);
+    seal(upload, true);
+    if (upload->multipart.id && run(upload, OL_PUT_DISCARD, NULL) != OBJLANE_OK)
+        ol_log(&client->logger, OBJLANE_LOG_WARNING, "upload %s is left open: %s",
+               upload->multipart.id, objlane_last_error());
+    ol_scheduler_lock(client->scheduler);
+    ol_list_remove(&upload->client_link);
+    ol_scheduler_unlock(client->scheduler);
+    ol_upload_clear(upload);
+    free(upload);
+    (void)ol_error_raise(&earlier);
+    ol_error_clear(&earlier);
+}
+
+void ol_uploads_free_all(objlane_client *client)
+{
+    for (ol_link *link; (link = ol_list_pop(&client->uploads));)
+        objlane_upload_free(OL_CONTAINER_OF(link, objlane_upload, client_link));
+}

@@ -1,0 +1,10 @@
+/* What the client needs of the public upload handles. */
+#ifndef OL_ENGINE_UPLOAD_H
+#define OL_ENGINE_UPLOAD_H
+
+#include "objlane.h"
+
+/* Discards and frees the uploads that a closing client's caller has left. */
+void ol_uploads_free_all(objlane_client *client);
+
+#endif
