@@ -22,7 +22,9 @@ ol_verdict ol_verdict_on_transport(const ol_call *call, CURLcode code)
     int error_number = exchange->socket_errno;
     if (error_number == EMFILE || error_number == ENFILE)
         return verdict(ol_fail_errno(error_number, "cannot open a connection"), OL_REMEDY_RETRY);
-    ol_error_set("%s", *exchange->curl_message ? exchange->curl_message : curl_easy_strerror(code));
+    /* libcurl may quote a proxy's URL, password and all. */
+    bool is_fit = *exchange->curl_message && !strchr(exchange->curl_message, '@');
+    ol_error_set("%s", is_fit ? exchange->curl_message : curl_easy_strerror(code));
     switch (code) {
     case CURLE_OUT_OF_MEMORY:
         return verdict(OBJLANE_ERR_NO_MEMORY, OL_REMEDY_NONE);
