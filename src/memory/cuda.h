@@ -120,6 +120,7 @@ typedef unsigned CUflushGPUDirectRDMAWritesScope;
       CUpointer_attribute attribute, CUdeviceptr address)                                          \
     X(cuMemAlloc, cuMemAlloc_v2, CUdeviceptr *address, size_t size)                                \
     X(cuMemFree, cuMemFree_v2, CUdeviceptr address)                                                \
+    X(cuMemFreeAsync, cuMemFreeAsync, CUdeviceptr address, CUstream stream)                        \
     X(cuMemHostAlloc, cuMemHostAlloc, void **memory, size_t size, unsigned flags)                  \
     X(cuMemFreeHost, cuMemFreeHost, void *memory)                                                  \
     X(cuMemHostRegister, cuMemHostRegister_v2, void *memory, size_t size, unsigned flags)          \

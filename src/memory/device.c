@@ -5,10 +5,20 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "memory/pieces.h"
+
+#ifdef OL_KERNEL_IMAGE
+static _Alignas(8) const unsigned char kernel_image[] = {
+#include OL_KERNEL_IMAGE
+};
+#else
+static const unsigned char kernel_image[1];
+#endif
 
 /* Primary contexts are kept for the life of the process, as the CUDA runtime keeps them. */
 typedef struct device_state {
     pthread_mutex_t open_lock;
+    CUfunction kernel;          /* read-only once there is a context */
     _Atomic(CUcontext) context; /* set last, under open_lock */
 } device_state;
 
@@ -45,6 +55,25 @@ static objlane_status count_devices(int *count)
     return ol_cuda_check(ol_cuda.cuDeviceGetCount(count), "cannot count the GPUs");
 }
 
+/* Loading code can wait for the whole device, so it must not be left to the first launch. */
+static CUfunction load_kernel(CUcontext context)
+{
+    CUmodule module = NULL;
+    CUfunction kernel = NULL;
+    if (sizeof kernel_image == 1 || ol_context_enter(context) != OBJLANE_OK)
+        return NULL;
+    if (ol_cuda.cuModuleLoadData(&module, kernel_image) != CUDA_SUCCESS ||
+        ol_cuda.cuModuleGetFunction(&kernel, module, OL_PIECES_KERNEL) != CUDA_SUCCESS)
+        kernel = NULL;
+    ol_device_leave();
+    return kernel;
+}
+
+CUfunction ol_device_kernel(int device)
+{
+    return devices[device].kernel;
+}
+
 static objlane_status retain_context(int device, device_state *state)
 {
     CUdevice handle = 0;
@@ -57,6 +86,7 @@ static objlane_status retain_context(int device, device_state *state)
         ol_error_prefix("cuda:%d", device);
         return status;
     }
+    state->kernel = load_kernel(context);
     atomic_store(&state->context, context);
     return OBJLANE_OK;
 }
@@ -78,10 +108,15 @@ static objlane_status open_device(int device)
     return status;
 }
 
+static bool is_open(int device)
+{
+    return device >= 0 && device < OL_MAX_DEVICES && atomic_load(&devices[device].context) &&
+           !ol_cuda_is_inherited();
+}
+
 objlane_status ol_device_enter(int device)
 {
-    if (device < 0 || device >= OL_MAX_DEVICES || !atomic_load(&devices[device].context) ||
-        ol_cuda_is_inherited()) {
+    if (!is_open(device)) {
         objlane_status status = open_device(device);
         if (status != OBJLANE_OK)
             return status;
@@ -118,6 +153,31 @@ objlane_status ol_stream_enter(CUstream stream, int device)
         status = ol_cuda_check(result, "cannot use the CUDA stream");
     if (status != OBJLANE_OK)
         ol_device_leave();
+    return status;
+}
+
+static int current_device(void)
+{
+    CUdevice device = 0;
+    return ol_cuda_is_started() && ol_cuda.cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
+}
+
+objlane_status ol_stream_locate(CUstream stream, int fallback, int *device)
+{
+    if (fallback == OL_HOST && ol_stream_is_default(stream))
+        fallback = current_device();
+    objlane_status status = stream ? ol_stream_enter(stream, fallback) : ol_device_enter(fallback);
+    if (status != OBJLANE_OK)
+        return status;
+    CUcontext context = NULL;
+    *device = current_device();
+    status = ol_cuda_check(ol_cuda.cuCtxGetCurrent(&context), "cannot use the CUDA stream");
+    ol_device_leave();
+    if (status == OBJLANE_OK && !is_open(*device))
+        status = open_device(*device);
+    if (status == OBJLANE_OK && context != atomic_load(&devices[*device].context))
+        return ol_fail(OBJLANE_ERR_UNSUPPORTED,
+                       "the CUDA stream is not in the primary context of cuda:%d", *device);
     return status;
 }
 

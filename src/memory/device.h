@@ -50,6 +50,14 @@ static inline bool ol_stream_is_default(CUstream stream)
  * stream that is capturing a graph. ol_device_leave() follows each success. */
 objlane_status ol_stream_enter(CUstream stream, int device);
 
+/* Gives the GPU of a caller's stream, which must be in a primary context and not capturing. For a
+ * default stream that is `fallback` or, for OL_HOST, the current context's GPU or else the first.
+ */
+objlane_status ol_stream_locate(CUstream stream, int fallback, int *device);
+
+/* The kernel of memory/pieces.h on a GPU that has been entered, or NULL if it cannot run there. */
+CUfunction ol_device_kernel(int device);
+
 /* Starts CUDA and names the GPUs and the driver, or fails with why not and what to do. */
 objlane_status ol_device_describe_all(char *description, size_t capacity);
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "memory/device.h"
+#include "memory/streams.h"
 
 struct ol_fence {
     CUcontext context; /* the stream's */
@@ -30,16 +31,15 @@ static objlane_status record(CUstream stream, ol_fence **recorded)
     ol_fence *fence = calloc(1, sizeof *fence);
     if (!fence)
         return ol_fail_no_memory();
-    CUresult result = ol_cuda.cuCtxGetCurrent(&fence->context);
-    if (result == CUDA_SUCCESS)
-        result = ol_cuda.cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING);
-    if (result == CUDA_SUCCESS)
-        result = ol_cuda.cuEventRecord(fence->event, stream);
-    if (result == CUDA_SUCCESS)
+    objlane_status status =
+        ol_cuda_check(ol_cuda.cuCtxGetCurrent(&fence->context), "cannot use the CUDA stream");
+    if (status == OBJLANE_OK)
+        status = ol_event_record(&fence->event, stream);
+    if (status == OBJLANE_OK)
         *recorded = fence;
     else
         ol_fence_free(fence);
-    return ol_cuda_check(result, "cannot record an event on the CUDA stream");
+    return status;
 }
 
 objlane_status ol_fence_record(void *stream, int device, ol_fence **fence)
