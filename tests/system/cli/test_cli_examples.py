@@ -1,6 +1,5 @@
 """The examples in docs/cli.md and in the help run as they are written."""
 
-import json
 import os
 import re
 import subprocess
@@ -8,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from support.safetensors_files import framed
+from support.safetensors_files import file_of, tensor
 
-HEADER = {"weight": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}
-MODEL = framed(json.dumps(HEADER).encode(), b"12345678")
+MODEL = file_of({"weight": tensor("F32", 2, 3)})
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from support import faults
 from support.command import LARGE, MIB, noise, write_tree
-from support.safetensors_files import framed
+from support.safetensors_files import file_of, index_of
 from support.store import Reply
 
 TENSORS = {
@@ -19,16 +19,6 @@ TENSORS = {
     "nul\0\x1bé": ("I16", [1], noise(2)),
     "large": ("F16", [9, MIB // 2], noise(9 * MIB)),
 }
-
-
-def safetensors(names):
-    header, data = {}, b""
-    for name in names:
-        dtype, shape, content = TENSORS[name]
-        offsets = [len(data), len(data) + len(content)]
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
-        data += content
-    return framed(json.dumps(header).encode(), data)
 
 
 def check_load(cli, url, device):
@@ -41,22 +31,22 @@ def check_load(cli, url, device):
 
 
 def test_load(cli, server):
-    url = server.put("model.safetensors", safetensors(TENSORS))
+    url = server.put("model.safetensors", file_of(TENSORS))
     check_load(cli, url, "cpu")
     (summary,) = cli.json("load", url)
     wanted = {"tensors": 5, "files": 1, "bytes": 9 * MIB + 9, "route": "host", "verified": True}
     assert wanted.items() <= summary.items()
     assert b"Loaded 5 tensors" in cli("load", url).stdout
     assert b"odd  U8[3]\n" in cli("load", url, "--sha256").stdout
-    result = cli("load", server.put("cut.safetensors", safetensors(TENSORS)[:-1]), status=1)
+    result = cli("load", server.put("cut.safetensors", file_of(TENSORS)[:-1]), status=1)
     assert (result.stdout, b"cut.safetensors" in result.stderr) == (b"", True)
 
 
 def test_load_shards_onto_a_gpu(cli, tmp_path, gpu):
-    shards = {"a.safetensors": list(TENSORS)[:2], "b.safetensors": list(TENSORS)[2:]}
-    index = {"weight_map": {name: shard for shard, names in shards.items() for name in names}}
-    write_tree(tmp_path, {shard: safetensors(names) for shard, names in shards.items()})
-    Path("model.safetensors.index.json").write_text(json.dumps(index))
+    pairs = list(TENSORS.items())
+    shards = {"a.safetensors": dict(pairs[:2]), "b.safetensors": dict(pairs[2:])}
+    write_tree(tmp_path, {name: file_of(tensors) for name, tensors in shards.items()})
+    Path("model.safetensors.index.json").write_bytes(index_of(shards))
     check_load(cli, ".", gpu)
     assert cli.json("load", ".", "--device", gpu)[0]["route"] == "staged"
 
