@@ -97,7 +97,7 @@ bool copy_object(copier *shared, const char *source_url, const char *destination
     sink to = {0};
     uint64_t bytes = 0;
     bool ok = source_open(&from, run, source_url, &reading, inherits ? UNKNOWN_SIZE : listed_size);
-    if (ok && inherits)
+    if (ok && inherits && from.object)
         inherit_metadata(&writing, from.object);
     if (ok && is_named && from.length != UNKNOWN_SIZE) {
         progress_expect(from.length, 1);

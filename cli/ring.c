@@ -41,7 +41,8 @@ typedef struct ring {
 /* Progress follows the slower end, which is taken to be the upload if there is one. */
 static void show_progress(const ring *copy, slot *each, uint64_t done)
 {
-    if (each->state == (copy->is_upload ? SLOT_WRITING : SLOT_READING) && done > each->shown) {
+    slot_state counted = copy->is_upload ? SLOT_WRITING : SLOT_READING;
+    if (each->state == counted && done > each->shown && !copy->from->is_spooled) {
         progress_advance(done - each->shown, 0);
         each->shown = done;
     }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "location.h"
+#include "spool.h"
 #include "windows.h"
 
 /* Reports "<url>: <problem>", and frees the problem. */
@@ -21,6 +22,27 @@ static bool open_stream(source *from)
 {
     from->length = UNKNOWN_SIZE;
     return stream_open(&from->input, from->url, false);
+}
+
+static bool open_spool(source *from)
+{
+    objlane_result result = {.struct_size = sizeof result};
+    uint64_t size = from->object ? from->object->size : UNKNOWN_SIZE;
+    bool ok =
+        spool_object(from->run->client, from->url, &from->request, size, &from->input, &result);
+    routes_add(&from->used, &result);
+    from->verified = result.verified;
+    from->is_spooled = true;
+    from->length = UNKNOWN_SIZE;
+    return ok;
+}
+
+static bool ignores_ranges(const source *from)
+{
+    char byte;
+    objlane_extent second = {1, 1, &byte};
+    return objlane_get(from->run->client, from->url, &second, 1, &from->request, NULL) ==
+           OBJLANE_ERR_SERVER;
 }
 
 static bool select_range(source *from)
@@ -49,13 +71,19 @@ bool source_open(source *from, const session *run, const char *url, const objlan
         return true;
     if (is_stream(url, false))
         return open_stream(from);
-    if (!succeeded(objlane_stat(run->client, url, request, &from->object)))
+    bool may_spool = location_kind_of(url) == LOCATION_HTTP && !session_option(run, OPTION_RANGE);
+    objlane_status status = objlane_stat(run->client, url, request, &from->object);
+    if (may_spool && status == OBJLANE_ERR_SERVER)
+        return open_spool(from);
+    if (!succeeded(status))
         return false;
     /* The files under /proc claim to be empty, and are not. */
     if (from->object->size == 0 && !location_is_remote(url) && !session_option(run, OPTION_RANGE))
         return open_stream(from);
     if (*from->object->etag)
         from->request.if_match = from->object->etag;
+    if (may_spool && from->object->size > WINDOW_BYTES && ignores_ranges(from))
+        return open_spool(from);
     return select_range(from);
 }
 

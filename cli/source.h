@@ -12,10 +12,11 @@ typedef struct source {
     const char *url; /* borrowed */
     stream input;    /* open if the source is a stream */
     objlane_request request;
-    objlane_object *object; /* owned; NULL for a stream, or where a listing said enough */
+    objlane_object *object; /* owned; NULL where there was no stat */
     uint64_t start;         /* of the range to copy */
     uint64_t length;        /* UNKNOWN_SIZE for a stream */
     bool is_whole;
+    bool is_spooled;              /* the stream is a download, already shown as progress */
     objlane_checksum joined_kind; /* NONE unless the pieces' checksums are being joined */
     uint64_t joined;
     bool verified;

@@ -56,6 +56,21 @@ def test_json_leaves_standard_output_to_the_object_and_hides_secrets(cli, server
     assert b"SECRET" not in result.stderr + cli("stat", server.http_url("key") + "?SECRET").stdout
 
 
+@pytest.mark.parametrize("size", [0, 10, LARGE])
+@pytest.mark.parametrize("framing", ["length", "chunked"])
+def test_a_web_server_that_ignores_ranges(cli, server, tmp_path, size, framing):
+    def send_everything(request, serve):
+        reply = faults.ignore("range")(request, serve)
+        reply.framing = framing
+        return reply
+
+    server.put("key", noise(size))
+    server.on("GetObject", send_everything)
+    cli("cp", server.http_url("key"), "out", env={"TMPDIR": str(tmp_path)})
+    cli("cp", server.http_url("key"), "part", "--range", "2-3", status=1)
+    assert read_tree(tmp_path) == {"out": noise(size)}
+
+
 def test_a_small_object_is_one_get_and_one_put(cli, server):
     cli("cp", server.put("key", noise(WINDOW)), server.url("copy"))
     assert [each.operation for each in server.log] == ["HeadObject", "GetObject", "PutObject"]
