@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import faults
-from support.command import LARGE, MIB, WINDOW, noise, read_tree, running
+from support.command import LARGE, MIB, WINDOW, noise, read_tree, running, wait_until
 from support.store import Pattern
 
 
@@ -89,20 +89,32 @@ def test_windows_overlap_and_are_held_to_one_etag(cli, server):
 
 
 @pytest.mark.unsanitized
-def test_memory_is_bounded(cli):
-    with open("sparse", "wb") as file:
-        file.truncate((4 << 30) + 1)
-        file.seek(4 << 30)
-        file.write(b"!")
-    with running(cli, "cp", "sparse", "/dev/null", "--json") as process:
-        assert json.load(process.stdout)["bytes"] == (4 << 30) + 1
-    assert cli("cp", "sparse", "-", "--range", f"{4 << 30}-").stdout == b"!"
-    # A reader that stalls lets the ring fill up.
-    with running(cli, "cp", "sparse", "-") as process:
-        for _ in range(400):
+def test_memory_is_bounded(cli, server):
+    with running(cli, "cp", server.put("key", Pattern(1 << 40)), "-") as process:
+        for _ in range(150):
             process.stdout.read(MIB)
+        # Nobody reads any more, so the ring fills up and stops.
+        wait_until(lambda: max(r.range[0] for r in server.requests("GetObject")) >= 49 * WINDOW)
+        assert max(request.range[1] for request in server.requests("GetObject")) < 52 * WINDOW
         status = Path(f"/proc/{process.pid}/status").read_text()
-        assert int(status.split("VmHWM:")[1].split()[0]) < 300 * 1024
+        assert int(status.split("VmHWM:")[1].split()[0]) < 330 * 1024
+
+
+def test_offsets_beyond_4_gib(cli, server):
+    whole, first = Pattern((4 << 30) + WINDOW), (4 << 30) - WINDOW - 1
+    result = cli("cp", server.put("key", whole), "-", "--range", f"{first}-")
+    assert result.stdout == bytes(whole[first:])
+
+
+@pytest.mark.slow
+def test_a_file_beyond_4_gib(cli, bucket):
+    with open("sparse", "wb") as file:
+        file.seek(4 << 30)
+        file.write(b"end")
+    for source, destination in ("sparse", bucket.url("key")), (bucket.url("key"), os.devnull):
+        (record,) = cli.json("cp", source, destination, timeout=280)
+        assert (record["bytes"], record["verified"]) == ((4 << 30) + 3, True)
+    assert cli("cp", bucket.url("key"), "-", "--range=-3").stdout == b"end"
 
 
 @pytest.mark.parametrize(

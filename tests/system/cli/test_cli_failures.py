@@ -71,10 +71,12 @@ def test_an_object_replaced_meanwhile(cli, server, destination, hidden):
     assert re.search(rb"changed|ETag", cli("cp", url, destination, status=1).stderr)
 
 
-def test_a_refused_part(cli, server, destination):
-    server.on("UploadPart", faults.error(403, "AccessDenied"), when=lambda r: r.part_number == 2)
-    result = cli("cp", "-", server.url("old"), input=noise(LARGE), status=1)
-    assert result.stderr.count(b"AccessDenied") == 1
+def test_a_refused_part(cli, server):
+    server.on("UploadPart", faults.error(403, "AccessDenied"), when=lambda r: r.part_number > 1)
+    result = cli("cp", "-", server.put("old", b"old"), input=noise(LARGE), status=1)
+    (line,) = result.stderr.splitlines()
+    assert b"AccessDenied" in line
+    assert (server.get("old"), server.store.uploads) == (b"old", {})
 
 
 @pytest.mark.threads
