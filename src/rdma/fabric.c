@@ -49,7 +49,7 @@ void ol_fabric_destroy(ol_fabric *fabric)
 {
     if (!fabric)
         return;
-    ol_fabric_forget(fabric, NULL, UINT64_MAX);
+    ol_fabric_forget(fabric, NULL);
     for (size_t i = 0; i < OL_COUNT_OF(fabric->attachments); i++) {
         attachment *each = &fabric->attachments[i];
         if (each->adapter)
@@ -97,30 +97,38 @@ static ol_region *region_of(ol_link *link)
     return OL_CONTAINER_OF(link, ol_region, link);
 }
 
-/* Sets *had_others if regions are kept, but none that fits. */
-static ol_region *take_kept(ol_fabric *fabric, const ol_region *wanted, bool *had_others)
+static bool overlap(const ol_region *a, const ol_region *b)
+{
+    return (uintptr_t)a->memory < (uintptr_t)b->memory + b->length &&
+           (uintptr_t)b->memory < (uintptr_t)a->memory + a->length;
+}
+
+/* Regions in the way are closed, so that a byte is kept at most once for each direction. */
+static ol_region *take_kept(ol_fabric *fabric, const ol_region *wanted)
 {
     ol_region *found = NULL;
     pthread_mutex_lock(&fabric->kept_lock);
     OL_LIST_EACH (link, &fabric->kept) {
         ol_region *region = region_of(link);
+        if (region->buffer != wanted->buffer || region->direction != wanted->direction ||
+            !overlap(region, wanted))
+            continue;
+        ol_list_remove(link);
+        fabric->kept_count--;
         if (region->memory == wanted->memory && region->length == wanted->length &&
-            region->direction == wanted->direction && region->adapter == wanted->adapter) {
-            ol_list_remove(link);
-            fabric->kept_count--;
+            region->adapter == wanted->adapter) {
             found = region;
             break;
         }
+        ol_region_close(region);
     }
-    *had_others = !found && fabric->kept_count > 0;
     pthread_mutex_unlock(&fabric->kept_lock);
     return found;
 }
 
 objlane_status ol_region_open(ol_fabric *fabric, const ol_region *wanted, ol_region **region)
 {
-    bool had_others = false;
-    *region = take_kept(fabric, wanted, &had_others);
+    *region = wanted->buffer ? take_kept(fabric, wanted) : NULL;
     if (*region)
         return OBJLANE_OK;
     objlane_status status =
@@ -133,8 +141,8 @@ objlane_status ol_region_open(ol_fabric *fabric, const ol_region *wanted, ol_reg
     *made = *wanted;
     ol_list_init(&made->link);
     status = made->adapter->provider->register_region(made);
-    if (status == OBJLANE_ERR_NO_MEMORY && had_others) {
-        ol_fabric_forget(fabric, NULL, UINT64_MAX);
+    if (status == OBJLANE_ERR_NO_MEMORY ) {
+        ol_fabric_forget(fabric, NULL);
         status = made->adapter->provider->register_region(made);
     }
     if (status)
@@ -167,7 +175,7 @@ void ol_region_close(ol_region *region)
 }
 
 /* Regions leave the list and the adapter under one lock, so that ol_fabric_forget() cannot return
- * while another thread is still revoking part of its range. */
+ * while another thread is still revoking one of its buffer's. */
 void ol_region_keep(ol_fabric *fabric, ol_region *region)
 {
     pthread_mutex_lock(&fabric->kept_lock);
@@ -179,17 +187,14 @@ void ol_region_keep(ol_fabric *fabric, ol_region *region)
     pthread_mutex_unlock(&fabric->kept_lock);
 }
 
-void ol_fabric_forget(ol_fabric *fabric, const void *memory, uint64_t length)
+void ol_fabric_forget(ol_fabric *fabric, const objlane_buffer *buffer)
 {
-    uintptr_t start = (uintptr_t)memory;
     pthread_mutex_lock(&fabric->kept_lock);
     OL_LIST_EACH (link, &fabric->kept) {
-        ol_region *region = region_of(link);
-        uintptr_t other = (uintptr_t)region->memory;
-        if (other >= start ? other - start < length : start - other < region->length) {
+        if (!buffer || region_of(link)->buffer == buffer) {
             ol_list_remove(link);
             fabric->kept_count--;
-            ol_region_close(region);
+            ol_region_close(region_of(link));
         }
     }
     pthread_mutex_unlock(&fabric->kept_lock);

@@ -27,11 +27,11 @@ objlane_status ol_region_revoke(ol_region *region, bool may_be_active);
 /* Revokes a region that no server is using, and frees it. NULL is fine. */
 void ol_region_close(ol_region *region);
 
-/* Leaves a region registered for its next use. Only for one whose server has confirmed that it is
- * done, in memory that lasts until ol_fabric_forget(). */
+/* Leaves a region of a buffer registered for its next use. Its server must have confirmed that it
+ * is done. */
 void ol_region_keep(ol_fabric *fabric, ol_region *region);
 
-/* Revokes the kept regions that overlap a range. */
-void ol_fabric_forget(ol_fabric *fabric, const void *memory, uint64_t length);
+/* Revokes the regions kept in a buffer, or for NULL in all. */
+void ol_fabric_forget(ol_fabric *fabric, const objlane_buffer *buffer);
 
 #endif

@@ -28,6 +28,7 @@ typedef struct ol_region {
     uint64_t length; /* under 4 GiB */
     int device;      /* or OL_HOST */
     objlane_direction direction;
+    const objlane_buffer *buffer; /* that the memory lies in, or NULL; only ever compared */
 
     ol_link link; /* for whoever keeps it */
 

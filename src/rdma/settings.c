@@ -11,9 +11,7 @@
 #include "base/util.h"
 
 #define DEFAULT_DC_KEY UINT64_C(0xffeeddcc)
-#define DEFAULT_REQUEST_SIZE (8 * OL_MIB) /* the lowest default limit of any known server */
 #define MIN_REQUEST_SIZE (4 * OL_KIB)
-#define MAX_REQUEST_SIZE OL_GIB /* one RDMA message on mlx5 */
 
 /* A setting of a few values. The words are in the order of its enum. */
 typedef struct choice {
@@ -117,7 +115,7 @@ static objlane_status read_numbers(const objlane_rdma_options *given, ol_rdma_se
         return ol_fail(OBJLANE_ERR_INVALID, "the RDMA port is %" PRIu64 ", not 1 to 255", port);
     settings->port = (uint8_t)port;
     uint64_t size = settings->max_request_size;
-    if (size < MIN_REQUEST_SIZE || size > MAX_REQUEST_SIZE)
+    if (size != 0 && (size < MIN_REQUEST_SIZE || size > OL_RDMA_MOST_SIZE))
         return ol_fail(OBJLANE_ERR_INVALID,
                        "the RDMA max_request_size is %" PRIu64 ", not 4 KiB to 1 GiB", size);
     return OBJLANE_OK;
@@ -164,7 +162,7 @@ objlane_status ol_rdma_settings_read(const objlane_rdma_options *options,
 {
     objlane_rdma_options given;
     *settings =
-        (ol_rdma_settings){.dc_key = DEFAULT_DC_KEY, .max_request_size = DEFAULT_REQUEST_SIZE};
+        (ol_rdma_settings){.dc_key = DEFAULT_DC_KEY};
     objlane_status status = ol_sized_read(&given, sizeof given, options, "objlane_rdma_options");
     if (!status)
         status = read_choices(&given, settings);

@@ -4,6 +4,8 @@
 
 #include "rdma/token.h"
 
+#define OL_RDMA_MOST_SIZE (UINT64_C(1) << 30) /* one message on mlx5, and versitygw's limit */
+
 typedef enum ol_gid_choice {
     OL_GID_BEST,
     OL_GID_BY_INDEX,
@@ -21,7 +23,7 @@ typedef struct ol_rdma_settings {
     uint8_t gid_index;
     uint8_t gid[OL_GID_SIZE];
     uint64_t dc_key;
-    uint64_t max_request_size;
+    uint64_t max_request_size; /* 0 if not set */
     char trusted_endpoint[512];
     char scratch_key[1025];
 } ol_rdma_settings;
