@@ -7,6 +7,7 @@
 #include "base/sized.h"
 #include "base/text.h"
 #include "engine/client.h"
+#include "engine/rdma.h"
 
 #define ALIGNMENT UINT64_C(256)
 /* Freeing pinned memory waits for the device, so buffers up to this size are kept for reuse. */
@@ -215,6 +216,7 @@ objlane_status ol_buffers_hold(ol_buffers *buffers, const void *memory, uint64_t
 static void dispose(ol_chore *disposal)
 {
     objlane_buffer *buffer = OL_CONTAINER_OF(disposal, objlane_buffer, disposal);
+    ol_rdma_forget(buffer->client, buffer);
     warn_if_failed(buffer->client, ol_gdr_unmap(buffer->window));
     if (buffer->block) {
         ol_workspace *workspace = buffer->workspace;

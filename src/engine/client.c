@@ -6,6 +6,7 @@
 #include "base/sized.h"
 #include "base/thread.h"
 #include "engine/buffers.h"
+#include "engine/rdma.h"
 #include "engine/scheduler.h"
 #include "engine/scope.h"
 #include "engine/upload.h"
@@ -33,6 +34,8 @@ static objlane_status make_parts(objlane_client *client, const objlane_options *
     objlane_status status = ol_scheduler_create(client, options, &client->scheduler);
     if (status == OBJLANE_OK)
         status = ol_remote_create(options, &client->logger, &client->counters, &client->remote);
+    if (status == OBJLANE_OK)
+        status = ol_rdma_open(client, options);
     if (status == OBJLANE_OK)
         status = ol_buffers_create(client, &client->buffers);
     if (status == OBJLANE_OK)
@@ -73,8 +76,10 @@ void objlane_close(objlane_client *client)
         ol_uploads_free_all(client);
         ol_scheduler_close(client->scheduler);
     }
+    ol_rdma_release_memory(client);
     ol_scopes_destroy(client->scopes);
     ol_buffers_destroy(client->buffers);
+    ol_rdma_close(client);
     ol_remote_destroy(client->remote);
     free(client);
 }
@@ -88,6 +93,8 @@ static objlane_status describe(objlane_client *client, objlane_feature feature, 
         return OBJLANE_OK;
     case OBJLANE_FEATURE_STAGED:
         return ol_device_describe_all(detail, capacity);
+    case OBJLANE_FEATURE_RDMA:
+        return ol_rdma_describe(client, detail, capacity);
     case OBJLANE_FEATURE_GDRCOPY:
         return ol_buffers_describe_gdrcopy(client->buffers, detail, capacity);
     case OBJLANE_FEATURE_S3:

@@ -14,6 +14,7 @@ struct objlane_client {
     struct ol_buffers *buffers;
     struct ol_scopes *scopes;
     struct ol_remote *remote;
+    struct ol_rdma *rdma;
     struct ol_scheduler *scheduler;
     ol_link uploads; /* public handles not yet freed; under the scheduler's lock */
 };

@@ -7,6 +7,7 @@
 
 #include "base/crc.h"
 #include "base/sized.h"
+#include "engine/rdma.h"
 #include "engine/scheduler.h"
 
 #define SMALLEST_PART (4 * OL_MIB)
@@ -37,6 +38,8 @@ static uint64_t next_part_size(const ol_get *get)
     const objlane_operation *operation = &get->operation;
     if (operation->target->part_size != 0)
         return operation->target->part_size;
+    if (operation->rdma_size != 0)
+        return operation->rdma_size;
     if (get->is_whole && !get->is_pinned && operation->plan.end <= LARGEST_PART)
         return operation->plan.end;
     uint64_t share = ol_plan_remaining(&operation->plan) / ol_scheduler_window(operation);
@@ -49,7 +52,7 @@ static bool may_cut(const ol_get *get)
     bool is_gated = atomic_load(&operation->is_gated);
     if (!ol_plan_has_more(&operation->plan))
         return false;
-    if (scheme_of(get) == OL_SCHEME_FILE)
+    if (scheme_of(get) == OL_SCHEME_FILE || operation->rdma_size != 0)
         return get->is_pinned && !is_gated;
     /* Where the object may be short, one part finds out its size before the others go. */
     if (get->allows_short && operation->result.object_size == OL_UNKNOWN_SIZE &&
@@ -86,9 +89,13 @@ static ol_task *take(objlane_operation *operation)
     if (get->survey == OL_SURVEY_WANTED) {
         get->survey = OL_SURVEY_TAKEN;
         part->task.kind = is_file ? &ol_get_file_survey : &ol_get_http_survey;
+        if (operation->rdma_size != 0)
+            part->task.kind = &ol_get_rdma_survey;
         return &part->task;
     }
     part->task.kind = is_file ? &ol_get_file_part : &ol_get_http_part;
+    if (operation->rdma_size != 0)
+        part->task.kind = &ol_get_rdma_part;
     part->cursor = ol_plan_cut(&operation->plan, next_part_size(get), LARGEST_GAP);
     part->start = part->cursor.position;
     part->is_ranged = !get->is_whole || get->is_pinned || part->cursor.end < operation->plan.end ||
@@ -261,6 +268,8 @@ static objlane_status conclude(objlane_operation *operation)
 {
     ol_get *get = (ol_get *)operation;
     objlane_status status = check_outcome(get);
+    if (status == OBJLANE_ERR_CORRUPT)
+        ol_rdma_suspect_get(operation);
     ol_file_close(&get->file);
     for (ol_link *link; (link = ol_list_pop(&get->returned));)
         ol_get_part_free(OL_CONTAINER_OF(link, ol_get_part, task.link));
@@ -290,10 +299,11 @@ static objlane_status configure(ol_get *get)
                       target->url.scheme != OL_SCHEME_FILE;
     atomic_init(&get->checksums, get->may_verify ? ALL_CHECKSUMS : checksum_bit(target->checksum));
     get->refused_at = UINT64_MAX;
-    if (plan->count == 0 || target->url.scheme == OL_SCHEME_FILE)
+    objlane_status status = ol_rdma_choose(&get->operation, OBJLANE_DIRECTION_GET);
+    if (plan->count == 0 || target->url.scheme == OL_SCHEME_FILE || get->operation.rdma_size != 0)
         get->survey = OL_SURVEY_WANTED;
     ol_list_init(&get->returned);
-    return OBJLANE_OK;
+    return status;
 }
 
 static objlane_status create(objlane_client *client, const ol_operation_kind *kind, const char *url,

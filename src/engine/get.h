@@ -51,6 +51,7 @@ typedef struct ol_get_part {
     uint64_t checksums[OL_CHECKSUM_SLOTS];
     uint64_t host_bytes;
     uint64_t staged_bytes;
+    uint64_t rdma_bytes;
     uint64_t reported_bytes;
 
     /* While the operation is gated, bytes from the cursor on wait here. */

@@ -94,7 +94,8 @@ struct objlane_operation {
     ol_plan plan;
     objlane_result result;
     ol_error failure;
-    unsigned running; /* tasks */
+    uint64_t rdma_size; /* of an RDMA request; 0 while its parts go by HTTP */
+    unsigned running;   /* tasks */
     bool has_started;
     bool is_concluding;
     ol_link member_link; /* among the unfinished */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/sized.h"
+#include "engine/rdma.h"
 #include "engine/scheduler.h"
 
 #define LARGEST_SINGLE_PUT (16 * OL_MIB)
@@ -66,7 +67,7 @@ void ol_upload_clear(objlane_upload *upload)
 static uint64_t choose_part_size(const ol_put *put)
 {
     const objlane_upload *upload = put->upload;
-    uint64_t size = upload->target.part_size;
+    uint64_t size = upload->target.part_size ? upload->target.part_size : put->operation.rdma_size;
     if (size == 0)
         size = upload->expected_size > LARGE_OBJECT && !is_file(upload) ? LARGE_PART : SMALL_PART;
     if (is_file(upload))
@@ -118,9 +119,17 @@ static bool fits_one_request(const ol_put *put)
     return put->role == OL_PUT_WHOLE && !is_file(upload) && upload->size <= most;
 }
 
+ol_stage ol_put_first_write(const ol_put *put)
+{
+    if (put->role == OL_PUT_APPEND)
+        return OL_STAGE_PARTS;
+    bool is_single = put->operation.rdma_size != 0 ? put->is_whole_by_rdma : fits_one_request(put);
+    return is_single ? OL_STAGE_SINGLE : OL_STAGE_BEGIN;
+}
+
 static ol_stage stage_after_check(const ol_put *put)
 {
-    return fits_one_request(put) ? OL_STAGE_SINGLE : OL_STAGE_BEGIN;
+    return put->operation.rdma_size != 0 ? OL_STAGE_ROUTE : ol_put_first_write(put);
 }
 
 static ol_stage first_stage(const ol_put *put)
@@ -201,6 +210,10 @@ static ol_task *take(objlane_operation *operation)
     if (stage == OL_STAGE_SINGLE)
         task->range = (ol_cursor){.piece = operation->plan.pieces, .end = upload->size};
     task->task.kind = is_file(upload) ? &ol_put_file_task : &ol_put_http_task;
+    if (stage == OL_STAGE_ROUTE)
+        task->task.kind = &ol_put_rdma_route;
+    else if (operation->rdma_size != 0 && (stage == OL_STAGE_PARTS || stage == OL_STAGE_SINGLE))
+        task->task.kind = &ol_put_rdma_task;
     task->stage = stage;
     task->sent_checksum = upload->sent_checksum;
     task->was_checksum_refused = false;
@@ -221,7 +234,10 @@ static void count_range(ol_put *put, const ol_put_task *task)
         *(cursor.piece->device == OL_HOST ? &host_bytes : &staged_bytes) += run;
         ol_cursor_advance(&cursor, run);
     }
-    ol_operation_count(&put->operation, host_bytes, staged_bytes);
+    if (task->task.kind == &ol_put_rdma_task)
+        ol_rdma_count(&put->operation, host_bytes + staged_bytes);
+    else
+        ol_operation_count(&put->operation, host_bytes, staged_bytes);
     if (upload->checksum != OBJLANE_CHECKSUM_NONE)
         ol_checksum_sum_add(&upload->sum, upload->checksum, task->checksum, task->range.end);
 }
@@ -409,6 +425,8 @@ static objlane_status configure(ol_put *put, const char *url, const objlane_exte
     operation->target = &put->upload->target;
     status = ol_operation_attach(operation, extents, count, false, request);
     put->upload->expected_size = operation->plan.end;
+    if (status == OBJLANE_OK)
+        status = ol_rdma_choose(operation, OBJLANE_DIRECTION_PUT);
     if (status == OBJLANE_OK)
         status = ol_put_claim_parts(put);
     if (status == OBJLANE_OK)

@@ -37,6 +37,7 @@ struct objlane_upload {
 
 typedef enum ol_stage {
     OL_STAGE_CHECK, /* some servers ignore a condition on a write, so a HEAD tests it first */
+    OL_STAGE_ROUTE, /* finds out whether RDMA can take it, and how */
     OL_STAGE_BEGIN,
     OL_STAGE_PARTS,
     OL_STAGE_COMMIT,
@@ -72,6 +73,7 @@ typedef struct ol_put_task {
     bool was_checksum_refused;
     char *etag; /* owned; of the stored part */
     bool was_checksum_echoed;
+    bool went_by_rdma;
 } ol_put_task;
 
 typedef struct ol_put {
@@ -92,6 +94,8 @@ typedef struct ol_put {
     ol_link append_link;
     bool is_step_running;
     bool has_succeeded;
+    bool is_whole_by_rdma; /* these two are set by OL_STAGE_ROUTE */
+    bool is_by_rdma_session;
     ol_error doubt; /* the failure that OL_STAGE_CONFIRM looks into */
     /* Runs every stage but OL_STAGE_PARTS, so that cleaning up needs no allocation. */
     ol_put_task step;
@@ -115,6 +119,9 @@ objlane_status ol_put_create(objlane_client *client, ol_put_role role, objlane_u
 
 /* Under the scheduler's lock, for a shared upload: makes the put's extents its next parts. */
 objlane_status ol_put_claim_parts(ol_put *put);
+
+/* Under the scheduler's lock: the first stage that writes, on the route now chosen. */
+ol_stage ol_put_first_write(const ol_put *put);
 
 objlane_status ol_put_settle(ol_task *task, objlane_status status);
 

@@ -103,9 +103,9 @@ uint64_t ol_rdma_random(void)
 
 /* ---- Choosing the route ---- */
 
-/* Under the scheduler's lock, or before the operation is submitted. */
-static void report_fallback(objlane_operation *operation, const char *reason)
+void ol_rdma_report_fallback(objlane_operation *operation, const char *reason)
 {
+    operation->rdma_size = 0;
     if (*operation->result.fallback)
         return;
     ol_copy_string(operation->result.fallback, sizeof operation->result.fallback, reason);
@@ -150,7 +150,7 @@ objlane_status ol_rdma_choose(objlane_operation *operation, objlane_direction di
     pthread_mutex_lock(&rdma->lock);
     operation->rdma_size = is_avoided(rdma, lesson) ? 0 : lesson->request_size;
     if (operation->rdma_size == 0)
-        report_fallback(operation, lesson->reason);
+        ol_rdma_report_fallback(operation, lesson->reason);
     pthread_mutex_unlock(&rdma->lock);
     return OBJLANE_OK;
 }
@@ -289,8 +289,7 @@ objlane_status ol_rdma_give_up(ol_rdma_job *job, ol_rdma_verdict verdict, bool m
            "%s %s: %s; using HTTP", operation->kind->verb, operation->target->url.shown,
            objlane_last_error());
     ol_scheduler_lock(operation->scheduler);
-    report_fallback(operation, objlane_last_error());
-    operation->rdma_size = 0;
+    ol_rdma_report_fallback(operation, objlane_last_error());
     ol_scheduler_unlock(operation->scheduler);
     return OBJLANE_OK;
 }

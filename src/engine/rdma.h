@@ -3,7 +3,7 @@
 #ifndef OL_ENGINE_RDMA_H
 #define OL_ENGINE_RDMA_H
 
-#include "engine/operation.h"
+#include "objlane.h"
 
 /* Sets client->rdma. Touches no adapter and loads no library. */
 objlane_status ol_rdma_open(objlane_client *client, const objlane_options *options);
@@ -29,11 +29,12 @@ void ol_rdma_count(objlane_operation *operation, uint64_t bytes);
 /* A get failed its checksum, as the thread's sentence says. If RDMA had a part, it is given up. */
 void ol_rdma_suspect_get(const objlane_operation *operation);
 
-/* The kind of an ol_get_part whose object's size is known. */
-extern const ol_task_kind ol_get_rdma_part;
+/* The kinds of an ol_get_part: the survey comes first, and the parts once it has pinned. */
+extern const struct ol_task_kind ol_get_rdma_survey;
+extern const struct ol_task_kind ol_get_rdma_part;
 
 /* The kinds of an ol_put_task: for OL_STAGE_ROUTE, and for a part or a whole object. */
-extern const ol_task_kind ol_put_rdma_route;
-extern const ol_task_kind ol_put_rdma_task;
+extern const struct ol_task_kind ol_put_rdma_route;
+extern const struct ol_task_kind ol_put_rdma_task;
 
 #endif

@@ -173,6 +173,11 @@ static void advance(ol_get_part *part, const fetch *self)
     ol_count(&self->get->operation.bytes_done, placed);
 }
 
+static objlane_status fail_without_size(void)
+{
+    return ol_fail(OBJLANE_ERR_UNSUPPORTED, "the server does not give the object's size");
+}
+
 static void recall_version(fetch *self)
 {
     const objlane_operation *operation = &self->get->operation;
@@ -188,6 +193,8 @@ static ol_rdma_verdict fetch_once(ol_rdma_job *job, ol_rdma_method method, uint6
     ol_get_part *part = (ol_get_part *)job->task;
     fetch self = {.job = job, .get = ol_get_of(job->task)};
     recall_version(&self);
+    if (self.range.object_size == OL_UNKNOWN_SIZE)
+        return ol_rdma_local(fail_without_size());
     ol_cursor range = part->cursor;
     range.end = ol_min(range.end, range.position + size);
     ol_rdma_verdict verdict = ol_rdma_local(ol_rdma_window_open(job, &range, method, &self.window));
@@ -307,3 +314,32 @@ static objlane_status settle_part(ol_task *task, objlane_status status)
 }
 
 const ol_task_kind ol_get_rdma_part = {.blocks = true, .start = run_part, .settle = settle_part};
+
+/* ---- The survey ---- */
+
+static void start_survey(ol_task *task)
+{
+    ol_get_http_survey.start(task);
+}
+
+static void stop_survey(ol_task *task)
+{
+    ol_get_http_survey.stop(task);
+}
+
+/* HTTP needs neither a HEAD nor the size, so it may succeed where the survey did not. */
+static objlane_status settle_survey(ol_task *task, objlane_status status)
+{
+    objlane_operation *operation = task->operation;
+    if (status == OBJLANE_OK && operation->result.object_size == OL_UNKNOWN_SIZE)
+        status = fail_without_size();
+    if (operation->client->rdma->mode == OBJLANE_RDMA_AUTO &&
+        (status == OBJLANE_ERR_DENIED || status == OBJLANE_ERR_UNSUPPORTED)) {
+        ol_rdma_report_fallback(operation, objlane_last_error());
+        status = OBJLANE_OK;
+    }
+    return ol_get_part_settle(task, status);
+}
+
+const ol_task_kind ol_get_rdma_survey = {
+    .start = start_survey, .stop = stop_survey, .settle = settle_survey};

@@ -183,7 +183,8 @@ static ol_rdma_verdict choose_shape(const ol_rdma_job *job, const ol_adapter *ad
     if (!may_be_whole || size > most)
         return ol_rdma_fail(OL_RDMA_UNFIT, OBJLANE_ERR_UNSUPPORTED,
                             "%s only unconditional puts of up to %" PRIu64 " bytes in one call",
-                            by_token ? "the server's RDMA takes" : OL_HIPOBJ_PROTOCOL " takes", most);
+                            by_token ? "the server's RDMA takes" : OL_HIPOBJ_PROTOCOL " takes",
+                            most);
     return by_token ? ol_rdma_done() : ol_rdma_session_check(job);
 }
 

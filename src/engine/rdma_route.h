@@ -2,6 +2,7 @@
 #ifndef OL_ENGINE_RDMA_ROUTE_H
 #define OL_ENGINE_RDMA_ROUTE_H
 
+#include "engine/operation.h"
 #include "engine/rdma.h"
 #include "engine/rdma_reply.h"
 #include "rdma/fabric.h"
@@ -15,7 +16,7 @@
 
 typedef enum ol_rdma_method {
     OL_RDMA_UNKNOWN,
-    OL_RDMA_BY_TOKEN, /* cuObject's dialect; for puts, in parts */
+    OL_RDMA_BY_TOKEN,  /* cuObject's dialect; for puts, in parts */
     OL_RDMA_BY_SESSION /* hipobj-rc-v2 */
 } ol_rdma_method;
 
@@ -27,7 +28,7 @@ typedef struct ol_rdma_lesson {
     bool refuses_parts;
     bool allows_direct_put;
     uint64_t request_size;
-    uint64_t whole_put_size; /* the most to put in one request */
+    uint64_t whole_put_size;            /* the most to put in one request */
     bool is_proven[1 + OL_MAX_DEVICES]; /* a transfer's contents were right: host, then GPUs */
     uint64_t avoid_until;
     char reason[sizeof((objlane_result){0}).fallback];
@@ -43,7 +44,7 @@ typedef struct ol_rdma {
     pthread_mutex_t lock; /* guards the rest; taken after the scheduler's, and never for long */
     pthread_cond_t changed;
     ol_rdma_lesson lessons[2]; /* by direction */
-    
+
     ol_link idle_bounces; /* owned */
     uint64_t bounce_bytes;
     ol_link tokens; /* that callers hold; owned */
@@ -93,6 +94,9 @@ bool ol_rdma_may_retry(ol_rdma_job *job, ol_rdma_verdict verdict);
  * otherwise the operation's failure. With `must_repair`, HTTP takes over whatever the mode. */
 objlane_status ol_rdma_give_up(ol_rdma_job *job, ol_rdma_verdict verdict, bool must_repair);
 
+/* Under the scheduler's lock, or before submission: the rest of the operation goes by HTTP. */
+void ol_rdma_report_fallback(objlane_operation *operation, const char *reason);
+
 uint64_t ol_rdma_random(void);
 
 /* ---- rdma_window.c: the memory of one request ---- */
@@ -116,7 +120,8 @@ enum {
 
 /* A get's window may cover only the start of `range`, and is stamped. A put's holds all of its
  * bytes. Close the window whatever the status. */
-objlane_status ol_rdma_window_open(const ol_rdma_job *job, const ol_cursor *range, ol_rdma_method method, ol_rdma_window *window);
+objlane_status ol_rdma_window_open(const ol_rdma_job *job, const ol_cursor *range,
+                                   ol_rdma_method method, ol_rdma_window *window);
 
 /* After a get that the server confirmed: checks that every stamp was overwritten. */
 ol_rdma_verdict ol_rdma_window_check(const ol_rdma_job *job, const ol_rdma_window *window);

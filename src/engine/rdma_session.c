@@ -90,8 +90,9 @@ static ol_rdma_verdict prepare(session *self, bool is_known)
             ol_hipobj_judge_offer(&call.call.exchange.reply, self->job->direction, &self->offer);
     else if (verdict.outcome != OL_RDMA_FATAL && status != 0 && !is_refusal_in_dialect(status) &&
              !(is_known && (status == 403 || status == 404)))
-        verdict = ol_rdma_fail(OL_RDMA_IGNORED, OBJLANE_ERR_UNSUPPORTED,
-                               "the server does not speak " OL_HIPOBJ_PROTOCOL " (HTTP %d)", status);
+        verdict =
+            ol_rdma_fail(OL_RDMA_IGNORED, OBJLANE_ERR_UNSUPPORTED,
+                         "the server does not speak " OL_HIPOBJ_PROTOCOL " (HTTP %d)", status);
     ol_call_free(&call.call);
     return verdict;
 }
@@ -120,7 +121,8 @@ static ol_rdma_verdict await_completion(const session *self)
     while ((status = self->calls->poll(self->connection)) == OBJLANE_PENDING && ol_now() < deadline)
         nanosleep(&nap, NULL);
     if (status == OBJLANE_PENDING)
-        status = ol_fail(OBJLANE_ERR_SERVER, "the server reported success, but no RDMA write ended");
+        status =
+            ol_fail(OBJLANE_ERR_SERVER, "the server reported success, but no RDMA write ended");
     return (ol_rdma_verdict){status == OBJLANE_OK ? OL_RDMA_DONE : OL_RDMA_UNTRUE, status};
 }
 

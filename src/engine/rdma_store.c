@@ -130,9 +130,8 @@ static ol_rdma_verdict read_back(const attempt *self)
     ol_rdma_call call;
     init_inquiry(self, "GET", &call);
     call.is_cleanup = false;
-    ol_rdma_verdict verdict = ol_rdma_call_compare(&call, self->window.length,
-                                                   self->store->checksum,
-                                                   self->store->checksum_value);
+    ol_rdma_verdict verdict = ol_rdma_call_compare(
+        &call, self->window.length, self->store->checksum, self->store->checksum_value);
     ol_call_free(&call.call);
     return verdict;
 }
@@ -203,7 +202,8 @@ static ol_rdma_verdict store_once(const ol_rdma_job *job, ol_rdma_store *store)
         status = ol_rdma_window_read(job, &self.window, add_to_checksum, store);
     ol_rdma_verdict verdict = ol_rdma_local(status);
     if (verdict.outcome == OL_RDMA_DONE)
-        verdict = store->method == OL_RDMA_BY_TOKEN ? store_by_token(&self) : store_by_session(&self);
+        verdict =
+            store->method == OL_RDMA_BY_TOKEN ? store_by_token(&self) : store_by_session(&self);
     if (verdict.outcome == OL_RDMA_UNCONFIRMED &&
         ol_etags_match(store->receipt.etag, ETAG_OF_NOTHING))
         verdict = fail_ignored();

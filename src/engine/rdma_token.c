@@ -70,7 +70,8 @@ static objlane_status open_token(objlane_client *client, ol_region *wanted,
     if (status == OBJLANE_OK)
         status = ol_rdma_adapter(client->rdma, wanted->device, &wanted->adapter);
     if (status == OBJLANE_OK && !wanted->adapter->speaks_cuobject)
-        return ol_fail(OBJLANE_ERR_UNSUPPORTED, "tokens are of the cuobject dialect, but here is %s",
+        return ol_fail(OBJLANE_ERR_UNSUPPORTED,
+                       "tokens are of the cuobject dialect, but here is %s",
                        wanted->adapter->description);
     if (status == OBJLANE_OK)
         status = await_request(client, request, wanted->device, held);

@@ -44,9 +44,9 @@ static objlane_status make_bounce(objlane_client *client, uint64_t size, bool is
     ol_bounce *made = calloc(1, sizeof *made);
     if (!made)
         return ol_fail_no_memory();
-    objlane_buffer_options options = {
-        .struct_size = sizeof options,
-        .memory = is_pinned ? OBJLANE_MEMORY_PINNED : OBJLANE_MEMORY_HOST};
+    objlane_buffer_options options = {.struct_size = sizeof options,
+                                      .memory =
+                                          is_pinned ? OBJLANE_MEMORY_PINNED : OBJLANE_MEMORY_HOST};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_status status = objlane_buffer_allocate(client, size, &options, &made->buffer);
     if (status == OBJLANE_OK)
@@ -127,8 +127,8 @@ static objlane_status borrow_bounce(const ol_rdma_job *job, uint64_t length, ol_
 
 /* ---- Copies ---- */
 
-static objlane_status copy_spans(const ol_rdma_job *job, const objlane_span *theirs, size_t their_count,
- const objlane_span *ours, size_t our_count,
+static objlane_status copy_spans(const ol_rdma_job *job, const objlane_span *theirs,
+                                 size_t their_count, const objlane_span *ours, size_t our_count,
                                  bool to_theirs)
 {
     return to_theirs ? objlane_copy(job->client, theirs, their_count, ours, our_count, NULL, NULL)
@@ -251,8 +251,10 @@ static objlane_status open_region(const ol_rdma_job *job, ol_rdma_window *window
                         .direction = job->direction,
                         .buffer = window->bounce ? window->bounce->buffer
                                                  : buffer_around(job, memory, window->length)};
-    objlane_status status = ol_rdma_adapter(job->rdma, window->range.piece->device, &wanted.adapter);
-    if (status == OBJLANE_OK && window->method == OL_RDMA_BY_TOKEN && !wanted.adapter->speaks_cuobject)
+    objlane_status status =
+        ol_rdma_adapter(job->rdma, window->range.piece->device, &wanted.adapter);
+    if (status == OBJLANE_OK && window->method == OL_RDMA_BY_TOKEN &&
+        !wanted.adapter->speaks_cuobject)
         return ol_fail(OBJLANE_ERR_UNSUPPORTED, "the RDMA adapter nearest this memory has no DC");
     return status == OBJLANE_OK ? ol_region_open(job->rdma->fabric, &wanted, &window->region)
                                 : status;
@@ -288,9 +290,10 @@ static objlane_status open_bounced(const ol_rdma_job *job, ol_rdma_window *windo
     return status == OBJLANE_OK ? open_region(job, window, window->bounce->data, OL_HOST) : status;
 }
 
-objlane_status ol_rdma_window_open(const ol_rdma_job *job, const ol_cursor *range, ol_rdma_method method, ol_rdma_window *window)
+objlane_status ol_rdma_window_open(const ol_rdma_job *job, const ol_cursor *range,
+                                   ol_rdma_method method, ol_rdma_window *window)
 {
- bool is_get = job->direction == OBJLANE_DIRECTION_GET;
+    bool is_get = job->direction == OBJLANE_DIRECTION_GET;
     uint64_t whole = range->end - range->position;
     uint64_t run = ol_cursor_run(range);
     uint64_t bounced = is_get ? length_to_bounce(range, job->rdma->bounce_budget) : whole;

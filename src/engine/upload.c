@@ -6,6 +6,7 @@
 #include "base/sized.h"
 #include "base/thread.h"
 #include "engine/put.h"
+#include "engine/rdma.h"
 #include "engine/scheduler.h"
 
 static objlane_status check_handle(const objlane_upload *upload)
@@ -90,6 +91,10 @@ objlane_status objlane_upload_append(objlane_upload *upload, const objlane_exten
     if (status != OBJLANE_OK)
         return status;
     status = ol_operation_attach(&append->operation, extents, count, false, &options);
+    if (status == OBJLANE_OK)
+        status = ol_rdma_choose(&append->operation, OBJLANE_DIRECTION_PUT);
+    if (append->operation.rdma_size != 0)
+        append->stage = OL_STAGE_ROUTE;
     if (status == OBJLANE_OK)
         status = enlist(append);
     if (status != OBJLANE_OK)

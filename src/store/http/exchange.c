@@ -99,6 +99,10 @@ static int on_connected(void *context, char *peer, char *local, int peer_port, i
 {
     (void)peer, (void)local, (void)peer_port, (void)local_port;
     ol_exchange *exchange = context;
+    if (exchange->times_sent > 0 && exchange->forbids_resend) {
+        ol_error_keep(&exchange->failure, ol_fail(OBJLANE_ERR_NETWORK, "the connection was lost"));
+        return CURL_PREREQFUNC_ABORT;
+    }
     exchange->times_sent++;
     exchange->connected_at = exchange->sent_at = ol_now();
     return CURL_PREREQFUNC_OK;
@@ -250,6 +254,7 @@ objlane_status ol_exchange_start(ol_exchange *exchange, const ol_exchange_reques
     ol_headers_reset(&exchange->reply);
     *exchange = (ol_exchange){.hooks = exchange->hooks,
                               .loop = exchange->loop,
+                              .forbids_resend = exchange->forbids_resend,
                               .transfer.end = on_end,
                               .reply = exchange->reply,
                               .follows_redirects = request->follows_redirects,

@@ -37,6 +37,7 @@ typedef struct ol_exchange_request {
 struct ol_exchange {
     const ol_exchange_hooks *hooks;
     ol_loop *loop;
+    bool forbids_resend; /* libcurl may not send it again when a reused connection dies */
     ol_transfer transfer;
     struct curl_slist *sent_headers; /* owned while open */
 

@@ -48,7 +48,8 @@ struct ol_call {
     size_t reply_limit;
     unsigned max_attempts;
     uint64_t timeout;
-    ol_pace *pace;  /* learns from the call; may be NULL */
+    ol_pace *pace;           /* learns from the call; may be NULL */
+    bool has_secret_headers; /* which the server's words may quote, so those are left out */
     bool may_hedge; /* an abandoned attempt does no harm, even if the server acts on it late */
 
     /* The outcome: also exchange.status and exchange.reply, of the last attempt. */

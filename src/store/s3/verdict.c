@@ -188,6 +188,8 @@ static const char *gist_of(objlane_status status)
 static bool reveals_secret(const ol_call *call, const char *message)
 {
     const ol_credentials *credentials = call->credentials;
+    if (call->has_secret_headers)
+        return true;
     if (!credentials)
         return call->target->url.scheme == OL_SCHEME_HTTP && strstr(message, "Signature=");
     char token_start[24] = "";
