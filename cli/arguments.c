@@ -155,8 +155,9 @@ static bool check_call(arguments *parsed)
     if (parsed->command == COMMAND_NONE)
         return refuse(parsed, "no command given");
     const command_syntax *command = &command_table[parsed->command];
+    const char *first = parsed->operands[0] ? parsed->operands[0] : "";
     if (parsed->operand_count < command->fewest_operands ||
-        (command->first_words && choice_index(command->first_words, parsed->operands[0]) < 0))
+        (command->first_words && choice_index(command->first_words, first) < 0))
         return refuse(parsed, "%s takes %s", command->name, command->operands);
     for (option_id id = 0; id < OPTION_COUNT; id++) {
         if (parsed->given[id] && !(option_table[id].commands & (1U << parsed->command)))

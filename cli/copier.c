@@ -79,7 +79,9 @@ static bool print_copy(const source *from, const sink *to, uint64_t bytes, doubl
     if (*to->result.version_id)
         record_set_text(record, "version_id", to->result.version_id);
     free(source_name);
-    return print_record(record);
+    bool ok = print_record(record);
+    output_flush();
+    return ok;
 }
 
 bool copy_object(copier *shared, const char *source_url, const char *destination_url,

@@ -14,6 +14,9 @@
 /* timeout(1) and a closing terminal send their signal twice; a person insists more slowly. */
 #define ECHO_SECONDS 1.0
 
+/* A server that has gone silent must not keep the program alive. */
+#define PATIENCE_SECONDS 15.0
+
 /* Constant once the watcher runs. */
 static sigset_t watched;
 static int signal_descriptor;
@@ -29,6 +32,7 @@ static void die_by(int number)
     _exit(128 + number); /* process 1 of a container survives its own signal */
 }
 
+/* This thread prints past the output's lock, which one that is stuck on a full pipe may hold. */
 static void wait_for_releases(void)
 {
     const struct timespec pause = {.tv_nsec = 10000000};
@@ -36,12 +40,15 @@ static void wait_for_releases(void)
     bool explained = false;
     while (holds > 0) {
         int again = sigtimedwait(&watched, NULL, &pause);
-        if (seconds_now() - started < ECHO_SECONDS)
+        double waited = seconds_now() - started;
+        if (waited < ECHO_SECONDS)
             continue;
-        if (again == SIGINT)
+        if (again == SIGINT || waited > PATIENCE_SECONDS) {
+            dprintf(STDERR_FILENO, "objlane: gave up cleaning up; an upload may be left open\n");
             return;
+        }
         if (!explained && isatty(STDERR_FILENO))
-            print_note("undoing unfinished writes; Ctrl-C again leaves them behind");
+            dprintf(STDERR_FILENO, ERASE_LINE "objlane: cleaning up; Ctrl-C again skips that\n");
         explained = true;
     }
 }
@@ -52,9 +59,8 @@ static void *watch(void *unused)
     while (!interrupted())
         poll(&(struct pollfd){.fd = signal_descriptor, .events = POLLIN}, 1, -1);
     wait_for_releases();
-    /* Past the output's lock, which a thread stuck on a full pipe may hold. */
     if (isatty(STDERR_FILENO))
-        (void)!write(STDERR_FILENO, "\r\033[K", 4);
+        dprintf(STDERR_FILENO, ERASE_LINE);
     die_by(received);
     return NULL;
 }
@@ -73,11 +79,13 @@ bool interrupt_start(void)
         sigaddset(&watched, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &watched, NULL);
 
-    pthread_t watcher;
     signal_descriptor = signalfd(-1, &watched, SFD_CLOEXEC);
-    int error = signal_descriptor < 0 ? errno : pthread_create(&watcher, NULL, watch, NULL);
+    if (signal_descriptor < 0)
+        return fail("cannot watch for signals: %s", strerror(errno));
+    pthread_t watcher;
+    int error = pthread_create(&watcher, NULL, watch, NULL);
     if (error != 0)
-        return fail("cannot watch for signals: %s", strerror(error));
+        return fail("cannot start a thread: %s", strerror(error));
     pthread_detach(watcher);
     return true;
 }

@@ -30,7 +30,7 @@ void output_leave_stdout(void)
 static void erase_status_line(void)
 {
     if (output.status_line_shown) {
-        fputs("\r\033[K", stderr);
+        fputs(ERASE_LINE, stderr);
         fflush(stderr);
     }
     output.status_line_shown = false;

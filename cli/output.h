@@ -13,6 +13,8 @@ enum {
     EXIT_WRONG_CALL = 2
 };
 
+#define ERASE_LINE "\r\033[K"
+
 /* Call before anything is printed. */
 void output_start(void);
 
@@ -28,7 +30,7 @@ bool print_line(const char *format, ...) PRINTF_LIKE(1, 2);
 /* The same for a JSON object, which it frees. NULL counts as a lack of memory. */
 bool print_record(json_t *record);
 
-/* Shows the results so far, before a slow step. */
+/* Shows the results so far, before a slow step or in case of a signal. */
 void output_flush(void);
 
 /* Adds text to a record. Where it is not UTF-8, NAME_hex has the exact bytes. */

@@ -24,7 +24,9 @@ static bool print_outcome(const session *run, const char *name, const char *url)
         return true;
     json_t *record = json_object();
     record_set_text(record, name, url);
-    return print_record(record);
+    bool ok = print_record(record);
+    output_flush();
+    return ok;
 }
 
 static bool remove_one(const session *run, const char *url)

@@ -22,32 +22,32 @@ typedef struct tree {
     /* The rest belongs to the thread that lists. */
     uint64_t listed;
     uint64_t refused;
+    bool has_no_destination;
     void *respelled; /* owned; a search tree of the names that keys such as "a//b" have taken */
 } tree;
 
-/* Resolves the part of `path` that exists, and keeps the rest. The caller frees the result, which
- * ends with a slash. NULL sets errno. */
+/* Resolves the part of `path` that exists, and keeps the rest. It ends with a slash, as does
+ * the result, which the caller frees. NULL sets errno; a link that leads nowhere is such a failure.
+ */
 static char *resolve_folder(const char *path)
 {
-    char *existing = format_text("%s%s", *path == '/' ? "" : "./", path);
-    if (!existing)
-        return NULL;
-    const char *rest = path + strlen(path);
-    char resolved[PATH_MAX];
-    bool ok;
-    for (char *slash; !(ok = realpath(existing, resolved)) && errno == ENOENT &&
-                      (slash = strrchr(existing, '/'));) {
-        rest -= strlen(slash);
-        *slash = '\0';
+    char *whole = format_text("%s%s", *path == '/' ? "/./" : "./", path);
+    char *existing = whole ? strdup(whole) : NULL;
+    char *folder = NULL;
+    if (existing) {
+        while (ends_with_slash(existing))
+            existing[strlen(existing) - 1] = '\0';
+        struct stat facts;
+        for (char *slash;
+             lstat(existing, &facts) != 0 && errno == ENOENT && (slash = strrchr(existing, '/'));)
+            *slash = '\0';
+        char resolved[PATH_MAX];
+        const char *rest = whole + strlen(existing);
+        if (realpath(existing, resolved))
+            folder = location_join(resolved, rest + strspn(rest, "/"));
     }
-    if (!ok && *existing == '\0')
-        ok = realpath("/", resolved);
     free(existing);
-    if (!ok)
-        return NULL;
-    char *joined = location_join(resolved, rest < path ? path : rest + (*rest == '/'));
-    char *folder = joined ? location_join(joined, "") : NULL;
-    free(joined);
+    free(whole);
     return folder;
 }
 
@@ -55,7 +55,8 @@ static bool is_within(const char *inner, const char *outer, bool *answer)
 {
     char *inner_path = resolve_folder(inner);
     char *outer_path = inner_path ? resolve_folder(outer) : NULL;
-    bool ok = outer_path || fail("%s: %s", inner_path ? outer : inner, strerror(errno));
+    bool ok =
+        outer_path || fail("cannot resolve %s: %s", inner_path ? outer : inner, strerror(errno));
     *answer = ok && starts_with(inner_path, outer_path);
     free(inner_path);
     free(outer_path);
@@ -161,7 +162,12 @@ static bool queue_entry(void *context, const objlane_object *object)
 {
     tree *copy = context;
     bool is_upload = location_is_remote(copy->destination);
-    copy->listed++;
+    /* Links are judged against the real destination, so it must exist first. */
+    if (copy->listed++ == 0 && !is_upload &&
+        !succeeded(objlane_make_bucket(copy->shared->run->client, copy->destination))) {
+        copy->has_no_destination = true;
+        return false;
+    }
     if (!starts_with(object->url, copy->source)) {
         print_note("%s: not copied, since it is not under %s", object->url, copy->source);
         copy->refused++;
@@ -201,7 +207,7 @@ static bool copy_entries(tree *copy)
     uint64_t failures = workers_finish(&copy->team) + copy->refused;
     if (failures > 0 && !interrupted())
         print_note("%" PRIu64 " of %" PRIu64 " files were not copied", failures, copy->listed);
-    return ok && failures == 0;
+    return ok && failures == 0 && !copy->has_no_destination;
 }
 
 bool copy_tree(copier *shared, const char *source_url, const char *destination_url, bool *found)

@@ -117,6 +117,16 @@ def test_a_signal_while_the_server_is_silent(cli, server):
             assert process.wait(20) == -signal.SIGTERM
 
 
+def test_insisting_skips_a_clean_up_that_hangs(cli, server):
+    gate = faults.Gate()
+    server.on("UploadPart AbortMultipartUpload", gate.before)
+    with running(cli, "cp", server.put("key", noise(LARGE)), server.url("copy")) as process:
+        gate.await_arrival()
+        wait_until(lambda: process.send_signal(signal.SIGINT) or process.poll())
+        assert process.returncode == -signal.SIGINT
+        assert b"may be left open" in process.stderr.read()
+
+
 def test_nohup_is_respected(cli):
     command = ["nohup", cli.path, "cp", "-", "out"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:

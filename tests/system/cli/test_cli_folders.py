@@ -72,7 +72,8 @@ def test_folder_markers(cli, server, tmp_path):
     assert b"q/data/" in cli("cp", "-r", server.url("q"), "out", status=1).stderr
 
 
-def test_keys_cannot_leave_the_target(cli, server, tmp_path):
+@pytest.mark.parametrize("target", ["top/out", "top/new/../out//", "{}/top/out"])
+def test_keys_cannot_leave_the_target(cli, server, tmp_path, target):
     write_tree(tmp_path, {"outside/victim": b"old", "top/out/real/old": b"old"})
     out = tmp_path / "top/out"
     (out / "link").symlink_to(tmp_path / "outside")
@@ -91,7 +92,7 @@ def test_keys_cannot_leave_the_target(cli, server, tmp_path):
     }
     for key in [*refused, *copied]:
         server.put(f"p/{key}", b"" if key.endswith("/") else b"new")
-    errors = cli("cp", "-r", server.url("p"), out, status=1).stderr.decode()
+    errors = cli("cp", "-r", server.url("p"), target.format(tmp_path), status=1).stderr.decode()
     assert f"{len(refused)} of {len(refused) + len(copied)}" in errors
     (out / "dangling").unlink()
     wanted = {f"top/out/{name}": b"new" for name in copied.values()}
@@ -117,6 +118,14 @@ def test_a_listing_with_foreign_keys(cli, server, tmp_path):
     cli("cp", "-r", server.url("p/"), ".", status=1)
     cli("rm", "-r", server.url("p/"), status=1)
     assert (read_tree(tmp_path), server.get("precious")) == ({}, b"data")
+
+
+def test_a_file_as_the_target_is_one_error(cli, server):
+    Path("file").write_bytes(b"old")
+    for key in "ab":
+        server.put(key, b"new")
+    assert cli("cp", "-r", server.url(), "file", status=1).stderr.count(b"\n") == 1
+    assert Path("file").read_bytes() == b"old"
 
 
 def test_not_into_itself(cli, server, tmp_path):
