@@ -1,0 +1,26 @@
+"""Move bytes between object storage and GPU memory. objlane.torch loads and saves models."""
+
+from ._client import Client
+from ._errors import ChangedError, CorruptError, RangeError, ThrottledError, UncertainError
+from ._memory import Span
+from ._native import VERSION
+from ._options import Capability, ClientOptions, Object, RdmaOptions, RequestOptions, Result
+from ._transfers import Future
+
+__version__ = VERSION
+__all__ = [
+    "Capability",
+    "ChangedError",
+    "Client",
+    "ClientOptions",
+    "CorruptError",
+    "Future",
+    "Object",
+    "RangeError",
+    "RdmaOptions",
+    "RequestOptions",
+    "Result",
+    "Span",
+    "ThrottledError",
+    "UncertainError",
+]

@@ -1,0 +1,306 @@
+"""The client."""
+
+from __future__ import annotations
+
+import builtins
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+from . import _native as native
+from ._errors import ChangedError, RangeError, check
+from ._memory import unfilled_bytes
+from ._options import (
+    Capability,
+    ClientOptions,
+    Object,
+    RequestOptions,
+    Result,
+    Url,
+    encode,
+    enum_value,
+    make_options,
+    make_request,
+    read_object,
+    unsigned,
+)
+from ._session import Process, Session, interruptible
+from ._transfers import Batch, Future, Transfer, plan, plan_ranges
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+_ATTEMPTS_WHILE_REPLACED = 3
+
+
+class Client:
+    """Moves bytes between objects or files and host or GPU memory.
+
+    An array is anything contiguous with DLPack, the CUDA array interface or the buffer protocol.
+    A client can be shared by threads, inherited through fork() and pickled.
+    """
+
+    def __init__(self, **options: Unpack[ClientOptions]) -> None:
+        self._options = options
+        self._opened: Session | None = Session(make_options(options))
+
+    def _session(self) -> Session:
+        session = self._opened
+        if session is None:
+            raise ValueError("the client is closed")
+        if session.process is Process.current:
+            return session
+        with Process.current.lock:
+            if self._opened is session:
+                self._opened = Session(make_options(self._options))
+        return self._session()
+
+    def close(self) -> None:
+        """Cancels unfinished transfers, and waits until nothing touches their memory."""
+        session, self._opened = self._opened, None
+        if session:
+            session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), **self._options), ()
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        session = self._session()
+        interruptible(lambda: check(getattr(session.library, name)(session.handle, *arguments)))
+
+    def probe(self, feature: Literal["host", "staged", "rdma", "gdrcopy", "s3"]) -> Capability:
+        """Finds out whether a feature works here. It may start CUDA or fetch credentials."""
+        found = native.Capability()
+        self._call("objlane_probe", enum_value("FEATURE", feature, "feature"), ctypes.byref(found))
+        return Capability(found.available, native.decode(found.detail))
+
+    def counters(self) -> dict[str, int]:
+        """The totals of objlane_counters, in this process."""
+        session, read = self._session(), native.Counters()
+        check(session.library.objlane_read_counters(session.handle, ctypes.byref(read)))
+        return {field[0]: getattr(read, field[0]) for field in read._fields_[1:]}
+
+    # Objects
+
+    def stat(self, url: Url, **options: Unpack[RequestOptions]) -> Object:
+        session, name, request = self._session(), encode(url), ctypes.byref(make_request(options))
+
+        def call() -> Object:
+            found = ctypes.POINTER(native.Object)()
+            check(session.library.objlane_stat(session.handle, name, request, ctypes.byref(found)))
+            try:
+                return read_object(found.contents)
+            finally:
+                session.library.objlane_object_free(found)
+
+        return interruptible(call)
+
+    def list(
+        self,
+        url: Url,
+        *,
+        recursive: bool = False,
+        limit: int | None = None,
+        **options: Unpack[RequestOptions],
+    ) -> builtins.list[Object]:
+        """The keys that start with the URL's key, a folder's entries, or for "s3://" the buckets."""
+        request = make_request(options)
+        request.flags |= native.RECURSIVE if recursive else 0
+        most = None if limit is None else unsigned(limit, "limit")
+        found: builtins.list[Object] = []
+        failures: builtins.list[Exception] = []
+        is_over = threading.Event()
+
+        def visit(_: int, entry: Any) -> bool:
+            try:
+                found.append(read_object(entry.contents))
+            except Exception as error:  # ctypes would swallow it
+                failures.append(error)
+            return not (failures or is_over.is_set() or (most is not None and len(found) >= most))
+
+        try:
+            visitor = native.ListFunction(visit)
+            self._call("objlane_list", encode(url), ctypes.byref(request), visitor, None)
+        finally:
+            is_over.set()
+        if failures:
+            raise failures[0]
+        return found[:most]
+
+    def remove(self, url: Url, **options: Unpack[RequestOptions]) -> None:
+        """Removing what is absent succeeds."""
+        self._call("objlane_remove", encode(url), ctypes.byref(make_request(options)))
+
+    def make_bucket(self, url: Url) -> None:
+        """Makes a bucket or a folder. One that is already the caller's is fine."""
+        self._call("objlane_make_bucket", encode(url))
+
+    def exists(self, url: Url, **options: Unpack[RequestOptions]) -> bool:
+        return self.exists_many([url], **options)[0]
+
+    # One transfer
+
+    def _run(self, request: native.Request, transfer: Transfer) -> Result:
+        batch = Batch(self._session(), request, 1)
+        try:
+            batch.start(0, transfer)
+            return batch.result(0)
+        finally:
+            batch.free()
+
+    def get(
+        self, url: Url, out: Any, *, offset: int | None = None, **options: Unpack[RequestOptions]
+    ) -> Result:
+        """Fills an array, or a list of them in turn, after the work queued on its stream.
+
+        With `offset` this reads a range. Without, the object must have the size of `out`, or with
+        allow_short=True at most that size.
+        """
+        request = make_request(options)
+        return self._run(request, plan(url, out, offset, False, request.stream))
+
+    def get_ranges(
+        self, url: Url, ranges: Iterable[tuple[int, Any]], **options: Unpack[RequestOptions]
+    ) -> Result:
+        """Fills each (offset, array) from one version of the object."""
+        request = make_request(options)
+        return self._run(request, plan_ranges(url, ranges, request.stream))
+
+    def put(self, url: Url, data: Any, **options: Unpack[RequestOptions]) -> Result:
+        """Stores an array, or a list of them joined, all or nothing."""
+        request = make_request(options)
+        return self._run(request, plan(url, data, None, True, request.stream))
+
+    def get_bytes(
+        self,
+        url: Url,
+        *,
+        offset: int = 0,
+        length: int | None = None,
+        **options: Unpack[RequestOptions],
+    ) -> bytes:
+        """The object from `offset`: `length` bytes of it, or all the rest."""
+        if length is not None:
+            data, span = unfilled_bytes(unsigned(length, "length", 62))
+            return data[: self.get(url, span, offset=offset, **options).bytes]
+        for _ in range(_ATTEMPTS_WHILE_REPLACED - 1):
+            try:
+                return self._get_rest(url, offset, options)
+            except ChangedError:
+                if options.get("if_match"):
+                    raise
+        return self._get_rest(url, offset, options)
+
+    def _get_rest(self, url: Url, offset: int, options: RequestOptions) -> bytes:
+        found = self.stat(url, **options)
+        if unsigned(offset, "offset") > found.size and not options.get("allow_short"):
+            raise RangeError(f"offset {offset} is beyond the {found.size} bytes of {found.key}")
+        data, span = unfilled_bytes(max(found.size - offset, 0))
+        if not data:
+            return data
+        pinned = options.copy()
+        pinned["if_match"] = options.get("if_match") or found.etag or None
+        return data[: self.get(url, span, offset=offset or None, **pinned).bytes]
+
+    # Futures
+
+    def start_get(
+        self, url: Url, out: Any, *, offset: int | None = None, **options: Unpack[RequestOptions]
+    ) -> Future:
+        """get(), without waiting."""
+        request = make_request(options)
+        return Future(self._session(), request, plan(url, out, offset, False, request.stream))
+
+    def start_get_ranges(
+        self, url: Url, ranges: Iterable[tuple[int, Any]], **options: Unpack[RequestOptions]
+    ) -> Future:
+        """get_ranges(), without waiting."""
+        request = make_request(options)
+        return Future(self._session(), request, plan_ranges(url, ranges, request.stream))
+
+    def start_put(self, url: Url, data: Any, **options: Unpack[RequestOptions]) -> Future:
+        """put(), without waiting. `data` must not change until the future is done."""
+        request = make_request(options)
+        return Future(self._session(), request, plan(url, data, None, True, request.stream))
+
+    # Batches
+
+    def _run_many(
+        self, request: native.Request, items: Iterable[Any], planner: Callable[[Any], Transfer]
+    ) -> builtins.list[Result | Exception]:
+        items = builtins.list(items)
+        batch = Batch(self._session(), request, len(items))
+        try:
+            for index, item in enumerate(items):
+                try:
+                    batch.start(index, planner(item))
+                except (TypeError, ValueError) as error:
+                    batch.refuse(index, error)
+            return [batch.outcome(index) for index in range(len(items))]
+        finally:
+            batch.free()
+
+    def get_many(
+        self,
+        items: Iterable[tuple[Url, Any] | tuple[Url, Any, int]],
+        **options: Unpack[RequestOptions],
+    ) -> builtins.list[Result | Exception]:
+        """Gets each (url, out) or (url, out, offset), and gives a Result or an error for each."""
+        request = make_request(options)
+        stream = request.stream
+
+        def planner(item: Any) -> Transfer:
+            url, out, offset = (*item, None) if len(item) == 2 else item
+            return plan(url, out, offset, False, stream)
+
+        return self._run_many(request, items, planner)
+
+    def put_many(
+        self, items: Iterable[tuple[Url, Any]], **options: Unpack[RequestOptions]
+    ) -> builtins.list[Result | Exception]:
+        """Puts each (url, data), and gives a Result or an error for each."""
+        request = make_request(options)
+        stream = request.stream
+
+        def planner(item: Any) -> Transfer:
+            url, data = item
+            return plan(url, data, None, True, stream)
+
+        return self._run_many(request, items, planner)
+
+    def exists_many(
+        self, urls: Iterable[Url], **options: Unpack[RequestOptions]
+    ) -> builtins.list[bool]:
+        """Raises any error but a miss."""
+        if isinstance(urls, str):
+            raise TypeError("urls must be a list of URLs, not one")
+        request = make_request(options)
+        outcomes = self._run_many(request, urls, lambda url: plan_ranges(url, (), None))
+        for outcome in outcomes:
+            if not isinstance(outcome, Result | FileNotFoundError):
+                raise outcome
+        return [isinstance(outcome, Result) for outcome in outcomes]
+
+
+@functools.lru_cache(maxsize=1)
+def _client_for(_settings: tuple[tuple[str, str], ...]) -> Client:
+    return Client()
+
+
+def default_client() -> Client:
+    """The client of calls that are given none. It follows changes to the environment."""
+    names = [
+        name
+        for name in os.environ
+        if name.startswith(("AWS_", "OBJLANE_", "SSL_", "HOME")) or name.lower().endswith("_proxy")
+    ]
+    return _client_for(tuple((name, os.environ[name]) for name in sorted(names)))

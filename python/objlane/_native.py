@@ -1,0 +1,303 @@
+"""objlane.h in ctypes, and where the library is. A test holds all of this against the header."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from ctypes import (
+    POINTER,
+    Structure,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from pathlib import Path
+from typing import Any
+
+VERSION = "0.1.0"
+BUNDLE = Path(__file__).parent / "native"
+
+OK = 0
+PENDING = 1
+ERR_INVALID = 2
+ERR_NOT_FOUND = 3
+ERR_DENIED = 4
+ERR_EXISTS = 5
+ERR_CHANGED = 6
+ERR_RANGE = 7
+ERR_CORRUPT = 8
+ERR_TIMEOUT = 9
+ERR_CANCELLED = 10
+ERR_THROTTLED = 11
+ERR_NETWORK = 12
+ERR_SERVER = 13
+ERR_IO = 14
+ERR_NO_MEMORY = 15
+ERR_DEVICE = 16
+ERR_UNSUPPORTED = 17
+ERR_UNCERTAIN = 18
+ERR_FORKED = 19
+
+ALLOW_SHORT = 1
+WHOLE_OBJECT = 2
+CREATE_ONLY = 4
+RECURSIVE = 8
+REQUESTER_PAYS = 16
+
+DEFAULT_STREAM = 1
+FOREVER = -1
+
+# By the prefix of their constants. A name's position is its value.
+ENUMS = {
+    "ADDRESSING": ("auto", "path", "virtual"),
+    "CHECKSUM": ("default", "none", "crc64nvme", "crc32c", "crc32"),
+    "FEATURE": ("host", "staged", "rdma", "gdrcopy", "s3"),
+    "LOG": ("warning", "info", "debug"),
+    "RDMA": ("auto", "off", "require"),
+    "RDMA_DIALECT": ("auto", "cuobject", "hipobj-rc-v2"),
+    "RDMA_HEADERS": ("default", "standard", "versitygw", "dell"),
+    "RDMA_PROVIDER": ("default", "verbs", "cuobject"),
+}
+
+
+def _of(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Sized(Structure):
+    """A struct that starts with struct_size."""
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(ctypes.sizeof(self), **fields)
+
+
+class RdmaOptions(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *_of(c_int, "provider dialect headers"),
+        ("port", c_uint32),
+        *_of(c_char_p, "adapter gid"),
+        *_of(c_uint64, "dc_key max_request_size"),
+        *_of(c_char_p, "trusted_endpoint scratch_key"),
+    )
+
+
+class Options(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *_of(c_char_p, "endpoint_url region profile"),
+        *_of(c_char_p, "access_key_id secret_access_key session_token ca_bundle"),
+        ("anonymous", c_bool),
+        ("addressing", c_int),
+        *_of(c_uint32, "timeout_ms max_attempts threads max_connections"),
+        ("staging_bytes", c_uint64),
+        ("interfaces", c_char_p),
+        *_of(c_void_p, "log log_context"),
+        *_of(c_int, "log_level rdma"),
+        ("rdma_options", POINTER(RdmaOptions)),
+    )
+
+
+class Capability(Sized):
+    _fields_ = (("struct_size", c_size_t), ("available", c_bool), ("detail", c_char * 1024))
+
+
+class Counters(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *_of(c_uint64, "requests retries hedges host_bytes staged_bytes rdma_bytes rdma_fallbacks"),
+        *_of(c_uint64, "gdrcopy_copies cuda_copies driver_allocations pinned_bytes threads"),
+    )
+
+
+class Pair(Structure):
+    _fields_ = _of(c_char_p, "name value")
+
+
+class Request(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("flags", c_uint32),
+        ("checksum", c_int),
+        *_of(c_char_p, "version_id if_match content_type"),
+        ("metadata", POINTER(Pair)),
+        ("metadata_count", c_size_t),
+        *_of(c_char_p, "storage_class encryption kms_key_id customer_key"),
+        ("part_size", c_uint64),
+        *_of(c_void_p, "stream scope on_end on_end_context"),
+    )
+
+
+class Object(Structure):
+    _fields_ = (
+        *_of(c_char_p, "url key"),
+        ("is_prefix", c_bool),
+        ("size", c_uint64),
+        ("modified", c_int64),
+        *_of(c_char_p, "etag storage_class version_id content_type"),
+        ("metadata", POINTER(Pair)),
+        ("metadata_count", c_size_t),
+        ("checksum", c_int),
+        ("checksum_value", c_uint64),
+    )
+
+
+class Extent(Structure):
+    _fields_ = (*_of(c_uint64, "offset length"), ("memory", c_void_p))
+
+
+class Result(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *_of(c_uint64, "bytes host_bytes staged_bytes rdma_bytes object_size"),
+        ("verified", c_bool),
+        ("checksum", c_int),
+        ("checksum_value", c_uint64),
+        ("etag", c_char * 256),
+        ("version_id", c_char * 1032),
+        ("fallback", c_char * 256),
+    )
+
+
+class Tensor(Structure):
+    _fields_ = (
+        *_of(c_char_p, "name dtype"),
+        ("rank", c_size_t),
+        ("shape", POINTER(c_uint64)),
+        ("size", c_uint64),
+        ("data", c_void_p),
+    )
+
+
+class TensorPlace(Structure):
+    _fields_ = (("file", c_size_t), *_of(c_char_p, "url etag"), ("offset", c_uint64))
+
+
+class TensorsInfo(Structure):
+    _fields_ = (
+        ("tensors", POINTER(Tensor)),
+        ("count", c_size_t),
+        ("bytes", c_uint64),
+        ("file_count", c_size_t),
+        ("metadata", POINTER(Pair)),
+        ("metadata_count", c_size_t),
+        ("places", POINTER(TensorPlace)),
+    )
+
+
+class TensorTarget(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("slices", c_void_p),
+        ("slice_count", c_size_t),
+        ("memory", c_void_p),
+        ("size", c_uint64),
+    )
+
+
+class LoadOptions(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("request", POINTER(Request)),
+        ("buffer", c_void_p),
+        *_of(c_int, "memory device"),
+    )
+
+
+class SaveOptions(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("request", POINTER(Request)),
+        ("metadata", POINTER(Pair)),
+        ("metadata_count", c_size_t),
+        ("shard_size", c_uint64),
+    )
+
+
+class TensorsProgress(Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *_of(c_uint64, "done total host_bytes staged_bytes rdma_bytes"),
+        ("verified_files", c_size_t),
+    )
+
+
+ListFunction = ctypes.CFUNCTYPE(c_bool, c_void_p, POINTER(Object))
+
+# The result's type, then the arguments'.
+_P = c_void_p
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "objlane_last_error": (c_char_p,),
+    "objlane_status_name": (c_char_p, c_int),
+    "objlane_version": (c_char_p,),
+    "objlane_open": (c_int, _P, _P),
+    "objlane_close": (None, _P),
+    "objlane_probe": (c_int, _P, c_int, _P),
+    "objlane_read_counters": (c_int, _P, _P),
+    "objlane_stat": (c_int, _P, c_char_p, _P, _P),
+    "objlane_object_free": (None, _P),
+    "objlane_list": (c_int, _P, c_char_p, _P, ListFunction, _P),
+    "objlane_remove": (c_int, _P, c_char_p, _P),
+    "objlane_make_bucket": (c_int, _P, c_char_p),
+    "objlane_start_get": (c_int, _P, c_char_p, _P, c_size_t, _P, _P),
+    "objlane_start_put": (c_int, _P, c_char_p, _P, c_size_t, _P, _P),
+    "objlane_wait": (c_int, _P, c_int, _P),
+    "objlane_progress": (None, _P, _P, _P),
+    "objlane_cancel": (None, _P),
+    "objlane_operation_free": (None, _P),
+    "objlane_tensors_open": (c_int, _P, c_char_p, _P, _P),
+    "objlane_tensors_close": (None, _P),
+    "objlane_tensors_describe": (POINTER(TensorsInfo), _P),
+    "objlane_tensors_load": (c_int, _P, _P, c_size_t, _P, _P),
+    "objlane_tensors_save": (c_int, _P, c_char_p, _P, c_size_t, _P, _P),
+    "objlane_tensors_wait": (c_int, _P, c_int, _P),
+    "objlane_tensors_job_free": (None, _P),
+}
+_RELAY_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "objlane_relay_create": (_P,),
+    "objlane_relay_notice": (_P, _P, c_int64, c_char_p),
+    "objlane_relay_post": (None, _P),
+    "objlane_relay_take": (c_int64, _P, _P, c_size_t),
+}
+
+
+def library_path() -> Path:
+    return Path(os.environ.get("OBJLANE_LIBRARY") or BUNDLE / "libobjlane.so.0").absolute()
+
+
+def _load(path: Path, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL(str(path))
+        for name, (result, *arguments) in functions.items():
+            function = getattr(loaded, name)
+            function.restype, function.argtypes = result, arguments
+    except (OSError, AttributeError) as error:
+        if path.exists():
+            advice = "It needs the system's libcurl, OpenSSL 3 and expat."
+        else:
+            advice = "Install the package with pip, or set OBJLANE_LIBRARY to a built libobjlane.so."
+        raise ImportError(f"cannot load objlane's library: {error}. {advice}") from None
+    return loaded
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """libobjlane. Each call releases the GIL."""
+    return _load(library_path(), FUNCTIONS)
+
+
+@functools.cache
+def relay_library() -> ctypes.CDLL:
+    """relay.c, which is built and installed beside libobjlane."""
+    return _load(library_path().resolve().with_name("libobjlane-python.so"), _RELAY_FUNCTIONS)
+
+
+def decode(text: bytes | None) -> str:
+    return text.decode(errors="surrogateescape") if text else ""
