@@ -282,7 +282,9 @@ def _load(path: Path, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
         if path.exists():
             advice = "It needs the system's libcurl, OpenSSL 3 and expat."
         else:
-            advice = "Install the package with pip, or set OBJLANE_LIBRARY to a built libobjlane.so."
+            advice = (
+                "Install the package with pip, or set OBJLANE_LIBRARY to a built libobjlane.so."
+            )
         raise ImportError(f"cannot load objlane's library: {error}. {advice}") from None
     return loaded
 

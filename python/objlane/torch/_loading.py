@@ -1,0 +1,162 @@
+"""Loading safetensors files and sharded models."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import torch
+
+from .._client import Client, default_client
+from .._options import RequestOptions, Url, encode, unsigned
+from ._format import Device, Names, allocate, as_device, empty, select
+from ._modules import Pairing
+from ._progress import Progress, reporter
+from ._stored import Stored
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
+    from ._shared import Shared
+
+READ_AHEAD = 1 << 30
+
+
+@contextlib.contextmanager
+def _open(
+    url: Url,
+    client: Client | None,
+    options: RequestOptions | None,
+    group: ProcessGroup | None,
+    device: torch.device,
+) -> Iterator[Stored | Shared]:
+    """With a group, an error anywhere in the block reaches every rank."""
+    options = options or {}
+    if group is None:
+        session = (client or default_client())._session()
+        with contextlib.closing(Stored(session, url, options)) as stored:
+            yield stored
+        return
+
+    from ._shared import Shared, Team  # PyTorch can be built without torch.distributed
+
+    with Team(group, device) as team:
+        session, entries = (client or default_client())._session(), []
+        if team.rank == 0:
+            with contextlib.closing(Stored(session, url, options)) as stored:
+                entries = stored.entries
+        views = team.gather_objects((encode(url), entries))
+        if any(named != views[0][0] for named, _ in views):
+            raise ValueError("the ranks of the group were given different URLs")
+        yield Shared(team, session, views[0][1], options)
+
+
+def load_model_files(
+    url: Url,
+    device: Device = "cpu",
+    *,
+    names: Names = None,
+    group: ProcessGroup | None = None,
+    read_ahead: int = READ_AHEAD,
+    progress: Progress = False,
+    client: Client | None = None,
+    options: RequestOptions | None = None,
+) -> dict[str, torch.Tensor]:
+    """Loads a folder, an index or a file. Each tensor has its own storage and is the caller's.
+
+    `names` lists the tensors to load, or tests each name. With `group`, all its ranks make this
+    call, each fetches a share, and they exchange the rest in `read_ahead` bytes of extra memory.
+    """
+    chosen = as_device(device)
+    with _open(url, client, options, group, chosen) as source:
+        entries = select(source.entries, names)
+        most = unsigned(read_ahead, "read_ahead")
+        tensors = source.load(entries, lambda run: allocate(run, chosen), most, reporter(progress))
+    return {entry.name: tensor for entry, tensor in zip(entries, tensors, strict=True)}
+
+
+def load_file(
+    filename: Url,
+    device: Device = "cpu",
+    *,
+    backend: str = "mmap",
+    progress: Progress = False,
+    client: Client | None = None,
+    options: RequestOptions | None = None,
+) -> dict[str, torch.Tensor]:
+    """safetensors.torch.load_file, for a URL or a path. `backend` has no effect."""
+    return load_model_files(filename, device, progress=progress, client=client, options=options)
+
+
+def iter_tensors(
+    url: Url,
+    device: Device = "cpu",
+    *,
+    names: Names = None,
+    group: ProcessGroup | None = None,
+    read_ahead: int = READ_AHEAD,
+    progress: Progress = False,
+    client: Client | None = None,
+    options: RequestOptions | None = None,
+) -> Generator[tuple[str, torch.Tensor], None, None]:
+    """Gives (name, tensor) in stored order. No memory is reused while the caller holds a tensor.
+
+    At most `read_ahead` bytes, or one larger tensor, are loaded ahead of the caller.
+    """
+    chosen = as_device(device)
+    with _open(url, client, options, group, chosen) as source:
+        entries = select(source.entries, names)
+        most = unsigned(read_ahead, "read_ahead")
+        stream = source.stream(entries, lambda run: empty(run, chosen), most, reporter(progress))
+        with contextlib.closing(stream):
+            # A loop variable would keep each tensor alive while the next is allocated.
+            yield from map(lambda pair: (pair[0].name, pair[1]), stream)  # noqa: C417
+
+
+def load_model(
+    model: torch.nn.Module,
+    filename: Url,
+    strict: bool = True,
+    device: Device = "cpu",
+    *,
+    backend: str = "mmap",
+    group: ProcessGroup | None = None,
+    read_ahead: int = READ_AHEAD,
+    progress: Progress = False,
+    client: Client | None = None,
+    options: RequestOptions | None = None,
+) -> tuple[list[str], list[str]]:
+    """Loads straight into a module's parameters and buffers, and returns (missing, unexpected).
+
+    Names and shapes are checked before anything is changed. A tensor of another dtype or layout is
+    converted through at most `read_ahead` bytes. `device` is where meta tensors get their memory.
+    """
+    chosen = as_device(device)
+    own = itertools.chain(model.parameters(), model.buffers())
+    gpu = next((tensor.device for tensor in own if tensor.is_cuda), chosen)
+    with _open(filename, client, options, group, gpu) as source:
+        pairing = Pairing(model, source.entries, chosen)
+        pairing.check(strict)
+        most, report = unsigned(read_ahead, "read_ahead"), reporter(progress)
+        pairing.materialize()
+        if all(map(pairing.is_direct, pairing.entries)):
+            source.load(pairing.entries, pairing.place, most, report)
+        else:
+            stream = source.stream(pairing.entries, pairing.place, most, report)
+            with contextlib.closing(stream):
+                for entry, tensor in stream:
+                    pairing.accept(entry, tensor)
+                    del tensor
+        pairing.finish()
+    return pairing.missing, pairing.unexpected
+
+
+def load_metadata(
+    url: Url, *, client: Client | None = None, options: RequestOptions | None = None
+) -> dict[str, str]:
+    """The header's __metadata__. Where shards differ, the first one's value."""
+    session = (client or default_client())._session()
+    with contextlib.closing(Stored(session, url, options or {})) as stored:
+        return stored.metadata

@@ -1,0 +1,203 @@
+"""The calls of objlane_tensors: open, load and save."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+from .. import _native as native
+from .._errors import check
+from .._memory import Span, span_of
+from .._options import RequestOptions, Url, encode, make_request, pairs
+from .._session import POLL_MS, Session, Work, interruptible, stop
+from ._format import (
+    DTYPE_NAMES,
+    Entry,
+    decode_text,
+    encode_text,
+    runs,
+    stored_shape,
+    stream_before,
+)
+from ._progress import Report
+
+# Gives the tensor that each entry is loaded into.
+Placer: TypeAlias = Callable[[Sequence[Entry]], list[torch.Tensor]]
+
+# The read-ahead goes out in this many loads, so that some run while the oldest is handed over.
+_LOADS_AHEAD = 8
+
+
+class _Job(Work):
+    """An objlane_tensors_job."""
+
+    def __init__(self, session: Session) -> None:
+        self._handle = ctypes.c_void_p()
+        self.progress = native.TensorsProgress()
+        super().__init__(session)
+
+    def start(self, function: Any, spans: Sequence[Span], *arguments: Any) -> None:
+        with self.lock:
+            self.check_alive()
+            self.owners.append(spans)
+            check(function(*arguments, ctypes.byref(self._handle)))
+
+    def has_ended(self, timeout_ms: int) -> bool:
+        """Raises the job's error."""
+        self.check_process()
+        with self.lock:
+            self.check_alive()
+            progress = ctypes.byref(self.progress)
+            status = self.library.objlane_tensors_wait(self._handle, timeout_ms, progress)
+            if status != native.PENDING:
+                check(status)
+            return bool(status == native.OK)
+
+    def _free_handles(self) -> None:
+        handle, self._handle = self._handle, ctypes.c_void_p()
+        self.library.objlane_tensors_job_free(handle)
+
+
+def _request_for(tensors: Sequence[torch.Tensor], options: RequestOptions) -> Any:
+    request = make_request(options)
+    request.stream = request.stream or stream_before(tensors)
+    return ctypes.pointer(request)
+
+
+class Stored:
+    """A model whose headers have been read. Every load reads the versions seen then."""
+
+    def __init__(self, session: Session, url: Url, options: RequestOptions) -> None:
+        self._session, self._options = session, options
+        self._library, self._handle = session.library, ctypes.c_void_p()
+        arguments = encode(url), ctypes.byref(make_request(options)), ctypes.byref(self._handle)
+        interruptible(
+            lambda: check(self._library.objlane_tensors_open(self._session.handle, *arguments))
+        )
+        info = self._library.objlane_tensors_describe(self._handle).contents
+        self.metadata = {
+            decode_text(pair.name): decode_text(pair.value)
+            for pair in info.metadata[: info.metadata_count]
+        }
+        self.entries = [
+            Entry(
+                decode_text(tensor.name),
+                tensor.dtype.decode(),
+                tuple(tensor.shape[: tensor.rank]),
+                tensor.size,
+                native.decode(place.url),
+                native.decode(place.etag),
+                place.offset,
+            )
+            for tensor, place in zip(
+                info.tensors[: info.count], info.places[: info.count], strict=True
+            )
+        ]
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, ctypes.c_void_p()
+        self._library.objlane_tensors_close(handle)
+
+    __del__ = close
+
+    def _start(self, job: _Job, entries: Sequence[Entry], tensors: list[torch.Tensor]) -> None:
+        spans = [span_of(tensor, writable=True) for tensor in tensors]
+        targets = (native.TensorTarget * len(spans))()
+        for target, entry, span in zip(targets, entries, spans, strict=True):
+            target.name = encode_text(entry.name, "a name")
+            target.memory, target.size = span.address, span.size
+        options = ctypes.byref(native.LoadOptions(request=_request_for(tensors, self._options)))
+        load = self._library.objlane_tensors_load
+        job.start(load, spans, self._handle, targets, len(targets), options)
+
+    def load(
+        self, entries: Sequence[Entry], place: Placer, _read_ahead: int, report: Report
+    ) -> list[torch.Tensor]:
+        """One job for each file, so that it is verified whole while the next is allocated."""
+        total = sum(entry.size for entry in entries)
+        jobs: list[_Job] = []
+        tensors: list[torch.Tensor] = []
+        try:
+            for _, of_file in itertools.groupby(entries, lambda entry: entry.url):
+                run = list(of_file)
+                tensors += place(run)
+                jobs.append(_Job(self._session))
+                self._start(jobs[-1], run, tensors[-len(run) :])
+            running = jobs
+            while running:
+                running[0].has_ended(POLL_MS)
+                running = [job for job in running if not job.has_ended(0)]
+                report(min(sum(job.progress.done for job in jobs), max(total - 1, 0)), total)
+        finally:
+            stop(jobs)
+        report(total, total)
+        return tensors
+
+    def stream(
+        self, entries: Sequence[Entry], place: Placer, read_ahead: int, report: Report
+    ) -> Generator[tuple[Entry, torch.Tensor], None, None]:
+        """At most `read_ahead` bytes, or one larger tensor, are placed and not yet handed over."""
+        waiting = deque(runs(entries, read_ahead // _LOADS_AHEAD))
+        started: deque[tuple[_Job, list[Entry], list[torch.Tensor]]] = deque()
+        total, done, ahead = sum(entry.size for entry in entries), 0, 0
+        try:
+            while waiting or started:
+                while waiting and (not started or ahead + _size(waiting[0]) <= read_ahead):
+                    run = waiting.popleft()
+                    tensors = place(run)
+                    started.append((_Job(self._session), run, tensors))
+                    self._start(*started[-1])
+                    ahead += _size(run)
+                job, run, tensors = started[0]
+                while not job.has_ended(POLL_MS):
+                    pass
+                job.free()
+                started.popleft()
+                ahead, done = ahead - _size(run), done + _size(run)
+                report(done, total)
+                tensors.reverse()  # popped, so that the caller holds the only reference
+                for entry in run:
+                    yield entry, tensors.pop()
+        finally:
+            stop([job for job, _, _ in started])
+
+
+def _size(entries: Sequence[Entry]) -> int:
+    return sum(entry.size for entry in entries)
+
+
+def save(
+    session: Session,
+    url: Url,
+    tensors: Mapping[str, torch.Tensor],
+    metadata: Mapping[str, str] | None,
+    shard_size: int,
+    options: RequestOptions,
+    report: Report,
+) -> None:
+    spans = [span_of(tensor, writable=False) for tensor in tensors.values()]
+    described = (native.Tensor * len(spans))()
+    for made, (name, tensor), span in zip(described, tensors.items(), spans, strict=True):
+        shape = stored_shape(name, tensor)
+        made.name, made.dtype = encode_text(name, "a name"), DTYPE_NAMES[tensor.dtype].encode()
+        made.rank, made.shape = len(shape), (ctypes.c_uint64 * len(shape))(*shape)
+        made.size, made.data = span.size, span.address
+    how = native.SaveOptions(shard_size=shard_size)
+    how.request = _request_for(list(tensors.values()), options)
+    if metadata is not None:
+        how.metadata, how.metadata_count = pairs(metadata, encode_text), len(metadata)
+
+    job = _Job(session)
+    try:
+        arguments = session.handle, encode(url), described, len(described), ctypes.byref(how)
+        job.start(session.library.objlane_tensors_save, spans, *arguments)
+        while not job.has_ended(POLL_MS):
+            report(min(job.progress.done, max(job.progress.total - 1, 0)), job.progress.total)
+    finally:
+        job.free()
+    report(job.progress.total, job.progress.total)
