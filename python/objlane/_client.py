@@ -112,7 +112,7 @@ class Client:
         limit: int | None = None,
         **options: Unpack[RequestOptions],
     ) -> builtins.list[Object]:
-        """The keys that start with the URL's key, a folder's entries, or for "s3://" the buckets."""
+        """The keys under a prefix, the entries of a folder, or for "s3://" the buckets."""
         request = make_request(options)
         request.flags |= native.RECURSIVE if recursive else 0
         most = None if limit is None else unsigned(limit, "limit")

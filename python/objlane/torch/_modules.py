@@ -72,7 +72,9 @@ def without_ties(state: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, st
 class Pairing:
     """What to load into a module, and how."""
 
-    def __init__(self, module: torch.nn.Module, entries: Sequence[Entry], device: torch.device):
+    def __init__(
+        self, module: torch.nn.Module, entries: Sequence[Entry], device: torch.device
+    ) -> None:
         self._module, self._device = module, device
         self._state = state = module.state_dict(keep_vars=True)
         self._own = {_storage(tensor) for tensor in (*module.parameters(), *module.buffers())}
