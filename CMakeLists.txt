@@ -40,6 +40,9 @@ add_library(objlane SHARED)
 target_link_libraries(objlane PRIVATE objlane_objects)
 target_include_directories(objlane PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(objlane PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/objlane.map)
+if(NOT OBJLANE_SANITIZE) # Clang leaves a sanitizer's runtime to the program
+  target_link_options(objlane PRIVATE -Wl,--no-undefined)
+endif()
 set_target_properties(objlane PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 include(cmake/install.cmake)
@@ -49,7 +52,7 @@ foreach(fragment ${fragments})
   include(${fragment})
 endforeach()
 
-file(GLOB folders CONFIGURE_DEPENDS cli/CMakeLists.txt compat/CMakeLists.txt)
+file(GLOB folders CONFIGURE_DEPENDS cli/CMakeLists.txt compat/CMakeLists.txt python/CMakeLists.txt)
 if(OBJLANE_TESTS)
   enable_testing()
   pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
