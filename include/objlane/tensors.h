@@ -116,3 +116,9 @@ OBJLANE_API objlane_status objlane_tensors_wait(objlane_tensors_job *job, int ti
 /* Cancels the job if it is unfinished, waits until nothing touches its memory, and frees it. The
  * shards of an unfinished save are removed. Call it before the client is closed. NULL is fine. */
 OBJLANE_API void objlane_tensors_job_free(objlane_tensors_job *job);
+
+/* The CRC of host or device memory that is ready to be read, for formats that store one beside each
+ * tensor. The calling thread does the work. */
+OBJLANE_API objlane_status objlane_checksum_memory(objlane_client *client,
+                                                   objlane_checksum checksum, const void *memory,
+                                                   uint64_t length, uint64_t *value);

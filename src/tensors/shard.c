@@ -31,6 +31,7 @@ static objlane_status start_read(fetch *self, uint64_t length)
         return ol_fail_no_memory();
     objlane_request request = *self->request;
     request.flags |= OBJLANE_ALLOW_SHORT;
+    request.checksum = OBJLANE_CHECKSUM_NONE; /* asking for it would cost a request */
     if (self->shard->etag)
         request.if_match = self->shard->etag;
     objlane_extent extent = {.length = length, .memory = self->bytes};

@@ -175,8 +175,8 @@ def test_headers_come_together_and_each_shard_in_one_verified_request(driver, se
     server.on("GetObject", meet, skip=1, times=len(SHARDS))
     report = driver(put_model(server))
     assert report["tensors"] == digest(MODEL)
-    assert len(server.log) == 1 + 2 * len(SHARDS)
-    assert all("if-match" in request.headers for request in server.log[-len(SHARDS) :])
+    assert len(ranges(server)) == 1 + 2 * len(SHARDS)
+    assert all("if-match" in request.headers for request in server.log[1 + len(SHARDS) :])
     assert report["verified"] == len(SHARDS)
     assert report["done"] == report["total"] == sum(len(file_of(part)) for part in SHARDS.values())
 
@@ -184,7 +184,14 @@ def test_headers_come_together_and_each_shard_in_one_verified_request(driver, se
 def test_a_long_header_takes_one_more_request(driver, server):
     url = server.put("f", file_of(MODEL, {"long": "x" * 300_000}))
     assert driver(url)["tensors"] == digest(MODEL)
-    assert len(server.log) == 3
+    assert len(ranges(server)) == 3
+
+
+def test_a_server_that_ignores_ranges_gives_whole_files_only(driver, server):
+    server.on("GetObject", faults.ignore("range"))
+    server.put("f", file_of(MODEL))
+    assert driver(server.http_url("f"))["tensors"] == digest(MODEL)
+    driver("-t", "2.1", server.http_url("f"), status="server")
 
 
 def test_damaged_data_is_refused(driver, server):

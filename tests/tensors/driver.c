@@ -16,8 +16,6 @@
 
 #include <poll.h>
 
-#include "base/crc.h"
-#include "base/util.h"
 #include "tensors/pairs.h"
 
 enum {
@@ -77,15 +75,10 @@ static objlane_status finish(objlane_tensors_job *job, bool cancel, ol_text *rep
 
 static uint64_t crc32_of(const objlane_tensor_target *target)
 {
-    static char piece[1 << 20];
     uint64_t crc = 0;
-    for (uint64_t at = 0; at < target->size; at += sizeof piece) {
-        objlane_span to = {piece, ol_min(sizeof piece, target->size - at)};
-        objlane_span from = {(char *)target->memory + at, to.length};
-        if (objlane_copy(client, &to, 1, &from, 1, NULL, NULL) != OBJLANE_OK)
-            abort();
-        crc = ol_crc_update(OBJLANE_CHECKSUM_CRC32, crc, piece, to.length);
-    }
+    if (objlane_checksum_memory(client, OBJLANE_CHECKSUM_CRC32, target->memory, target->size,
+                                &crc) != OBJLANE_OK)
+        abort();
     return crc;
 }
 
