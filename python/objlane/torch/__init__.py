@@ -1,7 +1,10 @@
 """Load and save PyTorch tensors as safetensors, between S3 or files and the CPU or a GPU."""
 
+from .._native import library as _library
 from ._loading import iter_tensors, load_file, load_metadata, load_model, load_model_files
 from ._saving import save_file, save_model, save_model_files
+
+_library()  # so that a broken installation fails here, not in the middle of a job
 
 __all__ = [
     "iter_tensors",
