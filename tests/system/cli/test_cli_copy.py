@@ -13,7 +13,6 @@ from support.command import LARGE, MIB, WINDOW, noise, read_tree, running, wait_
 from support.store import Pattern
 
 
-@pytest.mark.threads
 @pytest.mark.parametrize("size", [0, 1, WINDOW, LARGE])
 def test_every_pairing(cli, bucket, size):
     data = noise(size)

@@ -22,7 +22,7 @@ from support.command import (
     write_tree,
 )
 
-SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+SIGNALS = [pytest.param(signal.SIGINT, marks=pytest.mark.threads), signal.SIGTERM, signal.SIGHUP]
 
 
 def in_last_window(request):
@@ -79,7 +79,6 @@ def test_a_refused_part(cli, server):
     assert (server.get("old"), server.store.uploads) == (b"old", {})
 
 
-@pytest.mark.threads
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_in_mid_copy(cli, server, destination, number):
     gate = faults.Gate()
