@@ -1,0 +1,16 @@
+# Stand-ins for vendor libraries. GDRCopy's has a folder of its own, so that it is opt-in.
+add_library(standin_cuda SHARED context.c memory.c streams.c work.c)
+set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standin)
+target_include_directories(standin_cuda PRIVATE ${PROJECT_SOURCE_DIR}/include
+                           ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(standin_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(standin_gdrcopy SHARED gdrcopy.c)
+set_target_properties(standin_gdrcopy PROPERTIES OUTPUT_NAME gdrapi SOVERSION 2
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standin/gdrcopy)
+target_include_directories(standin_gdrcopy PRIVATE ${PROJECT_SOURCE_DIR}/include
+                           ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(standin_gdrcopy PRIVATE standin_cuda)
+
+add_custom_target(standin DEPENDS standin_cuda standin_gdrcopy)

@@ -1,0 +1,197 @@
+/* What the stand-in driver queues: copies, fills, frees, and the two kernels that it knows. */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver.h"
+#include "memory/pieces.h"
+
+struct CUfunc_st {
+    const char *name;
+    CUcontext context;
+};
+
+static char *reach_or_abort(const void *address, size_t size)
+{
+    char *bytes = reach(address, size);
+    if (!bytes)
+        standin_abort("queued work touches memory that is freed, pageable or out of bounds");
+    return bytes;
+}
+
+static bool run_copy(work *job)
+{
+    memcpy(reach_or_abort(job->to, job->size),
+           job->owned ? job->owned : reach_or_abort(job->from, job->size), job->size);
+    return true;
+}
+
+static bool run_fill(work *job)
+{
+    memset(reach_or_abort(job->to, job->size), (int)job->value, job->size);
+    return true;
+}
+
+static bool run_free(work *job)
+{
+    free_allocation(job->to);
+    return true;
+}
+
+/* Last entry first, since a GPU promises no order among blocks. */
+static bool run_pieces(work *job)
+{
+    const ol_table_entry *table = (void *)reach_or_abort(job->from, job->size * sizeof *table);
+    for (const ol_table_entry *entry = table + job->size; entry-- > table;) {
+        work piece = {.to = entry->to, .from = entry->from, .size = entry->length};
+        piece.value = job->value;
+        if (!entry->is_queued)
+            (void)(entry->from ? run_copy(&piece) : run_fill(&piece));
+    }
+    return true;
+}
+
+static bool run_hold(work *job)
+{
+    atomic_uint *words = (void *)reach_or_abort(job->to, 2 * sizeof *words);
+    if (!words[0] && ol_now() >= job->due + job->size)
+        words[1] = 1;
+    return words[0] || words[1];
+}
+
+/* As on a GPU, a pageable source is read at once, and for a pageable destination the call waits. */
+static CUresult copy(CUstream stream, const void *caller, char *to, const char *from, size_t size)
+{
+    if (size == 0)
+        return CUDA_SUCCESS;
+    if ((is_known_memory(to) && !reach(to, size)) || (is_known_memory(from) && !reach(from, size)))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!is_known_memory(to)) {
+        CUresult result = wait_for_stream(stream, caller);
+        if (result == CUDA_SUCCESS)
+            memcpy(to, is_known_memory(from) ? reach_or_abort(from, size) : from, size);
+        return result;
+    }
+    work job = {.run = run_copy, .to = to, .from = from, .size = size};
+    if (!is_known_memory(from)) {
+        job.owned = malloc(size);
+        if (!job.owned)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        memcpy(job.owned, from, size);
+    }
+    return enqueue(stream, caller, job);
+}
+
+static CUresult enter_with_device_memory(const char *symbol, CUdeviceptr address, size_t size)
+{
+    CUresult result = enter(symbol, NEEDS_CONTEXT);
+    const void *memory = ol_cuda_pointer(address);
+    bool is_valid = size == 0 || (is_device_memory(memory) && reach(memory, size));
+    return result == CUDA_SUCCESS && !is_valid ? CUDA_ERROR_INVALID_VALUE : result;
+}
+
+static CUresult leave_when_done(CUresult result, const void *caller)
+{
+    return leave(result == CUDA_SUCCESS ? wait_for_stream(NULL, caller) : result);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    CUresult result = enter(__func__, NEEDS_CONTEXT);
+    return leave(result ? result
+                        : copy(stream, CALLER, ol_cuda_pointer(to), ol_cuda_pointer(from), size));
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream)
+{
+    CUresult result = enter_with_device_memory(__func__, to, size);
+    return leave(result ? result : copy(stream, CALLER, ol_cuda_pointer(to), from, size));
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    CUresult result = enter_with_device_memory(__func__, from, size);
+    return leave(result ? result : copy(stream, CALLER, to, ol_cuda_pointer(from), size));
+}
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size)
+{
+    CUresult result = enter_with_device_memory(__func__, to, size);
+    return leave_when_done(result ? result : copy(NULL, CALLER, ol_cuda_pointer(to), from, size),
+                           CALLER);
+}
+
+CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size)
+{
+    CUresult result = enter_with_device_memory(__func__, from, size);
+    return leave_when_done(result ? result : copy(NULL, CALLER, to, ol_cuda_pointer(from), size),
+                           CALLER);
+}
+
+static CUresult fill(CUstream stream, const void *caller, CUdeviceptr to, uint8_t value,
+                     size_t size)
+{
+    work job = {.run = run_fill, .to = ol_cuda_pointer(to), .size = size, .value = value};
+    return size > 0 ? enqueue(stream, caller, job) : CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream)
+{
+    CUresult result = enter_with_device_memory(__func__, to, size);
+    return leave(result ? result : fill(stream, CALLER, to, value, size));
+}
+
+CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t size)
+{
+    CUresult result = enter_with_device_memory(__func__, to, size);
+    return leave_when_done(result ? result : fill(NULL, CALLER, to, value, size), CALLER);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+{
+    CUresult result = enter_with_device_memory(__func__, address, 1);
+    work job = {.run = run_free, .to = ol_cuda_pointer(address)};
+    return leave(result ? result : enqueue(stream, CALLER, job));
+}
+
+/* A module is just its context. */
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    CUresult result = enter(__func__, NEEDS_CONTEXT);
+    *module = (CUmodule)current_context();
+    return leave(image ? result : CUDA_ERROR_INVALID_VALUE);
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    static struct CUfunc_st functions[MOST_DEVICES][2];
+    static const char *const names[] = {OL_PIECES_KERNEL, STANDIN_HOLD_KERNEL};
+    CUresult result = enter(__func__, NEEDS_CONTEXT);
+    CUcontext context = (CUcontext)module;
+    for (size_t i = 0; i < OL_COUNT_OF(names) && result == CUDA_SUCCESS; i++) {
+        if (strcmp(name, names[i]) == 0) {
+            *function = &functions[context->device][i];
+            **function = (struct CUfunc_st){names[i], context};
+            return leave(CUDA_SUCCESS);
+        }
+    }
+    return leave(result ? result : CUDA_ERROR_NOT_FOUND);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void **parameters, void **extra)
+{
+    CUresult result = enter(__func__, NEEDS_CONTEXT);
+    if (result != CUDA_SUCCESS || function->context != current_context())
+        return leave(result ? result : CUDA_ERROR_INVALID_HANDLE);
+    bool is_hold = strcmp(function->name, STANDIN_HOLD_KERNEL) == 0;
+    if (grid_x == 0 || grid_y * grid_z * block_y * block_z != 1 || shared_bytes || extra ||
+        block_x != (is_hold ? 1 : OL_PIECES_THREADS))
+        return leave(CUDA_ERROR_INVALID_VALUE);
+    char *first = *(char **)parameters[0];
+    work job = {.run = is_hold ? run_hold : run_pieces, .to = first, .from = first};
+    job.size = is_hold ? *(uint64_t *)parameters[1] : grid_x;
+    job.value = is_hold ? 0 : *(uint32_t *)parameters[1];
+    return leave(enqueue(stream, CALLER, job));
+}
