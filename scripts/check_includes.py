@@ -12,7 +12,7 @@ ALLOWED = {
     "src/base": {"base"},
     "src/store": {"base", "store"},
     "src/memory": {"base", "memory"},
-    "src/rdma": {"base", "rdma"},
+    "src/rdma": {"base", "memory", "rdma"},
     "src/engine": {"base", "store", "memory", "rdma", "engine"},
     "src/tensors": {"base", "tensors"},
 }
