@@ -179,7 +179,7 @@ class Store:
         if not stored:
             raise S3Error(404, "NoSuchKey")
         wanted = request.headers.get("if-match")
-        if wanted and (wanted.startswith("W/") or wanted.strip('"') != stored.etag.strip('"')):
+        if wanted not in (None, "*", stored.etag, stored.etag.strip('"')):
             raise S3Error(412, "PreconditionFailed")
         headers = self._identity(stored) | stored.headers
         headers["Last-Modified"] = "Sun, 09 Sep 2001 01:46:40 GMT"

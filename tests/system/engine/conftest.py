@@ -1,0 +1,40 @@
+"""A scripted server and a client of it, both new for each test."""
+
+import importlib.util
+
+import pytest
+
+from support.driver import Driver
+from support.needs import missing
+from support.scripted import ScriptedServer
+
+
+@pytest.fixture(scope="session", autouse=True)
+def reference_checksums():
+    if not importlib.util.find_spec("anycrc"):
+        missing("anycrc is not installed")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ScriptedServer() as running:
+        for name, value in running.environment.items():
+            monkeypatch.setenv(name, value)
+        yield running
+
+
+@pytest.fixture(scope="session")
+def driver_path(program):
+    return program("tests/driver/driver").path
+
+
+@pytest.fixture
+def driver(driver_path, server):
+    with Driver(driver_path) as running:
+        yield running
+
+
+@pytest.fixture
+def client(driver):
+    """It gives up soon, so that tests of lasting faults are short."""
+    return driver.open(max_attempts=4)
