@@ -1,0 +1,38 @@
+#include "fuzz.h"
+#include "store/s3/object.h"
+
+static void add_lines(ol_headers *headers, const char *at, size_t left)
+{
+    while (left > 0) {
+        const char *end = memchr(at, '\n', left);
+        size_t length = end ? (size_t)(end + 1 - at) : left;
+        ol_headers_add_line(headers, at, length);
+        at += length;
+        left -= length;
+    }
+}
+
+static void check_object(const ol_headers *headers)
+{
+    const ol_url url = {OL_SCHEME_S3, "s3://bucket/key", "bucket", "key"};
+    objlane_object *object = NULL;
+    uint64_t size = ol_headers_find_number(headers, "content-length");
+    require(ol_object_from_headers(&url, url.shown, size, headers, &object) == OBJLANE_OK);
+    require(ol_etags_match(object->etag, ol_headers_find(headers, "etag")));
+    for (size_t i = 0; i < object->metadata_count; i++)
+        require(!strchr(object->metadata[i].name, '\n') && !strchr(object->metadata[i].value, '\n'));
+    objlane_object_free(object);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    ol_headers headers = {0};
+    add_lines(&headers, (const char *)data, size);
+    size_t count = 0;
+    for (objlane_pair header = {0}; ol_headers_next(&headers, &header); count++)
+        require(*header.name != '\0');
+    require(count == headers.count);
+    check_object(&headers);
+    ol_headers_free(&headers);
+    return 0;
+}

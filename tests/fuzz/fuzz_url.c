@@ -1,0 +1,34 @@
+#include "base/text.h"
+#include "fuzz.h"
+#include "store/url.h"
+
+static void check_url(const char *text, const ol_url *url)
+{
+    require(url->shown && url->key);
+    if (url->scheme == OL_SCHEME_S3) {
+        /* The bucket goes into a host name or a path as it is, and the key is literal. */
+        require(!strpbrk(url->bucket, "/\\@:?#% ") && !ol_has_control_character(url->bucket));
+        require(ol_ends_with(text, url->key));
+    } else if (url->scheme == OL_SCHEME_HTTP) {
+        require(!strchr(url->shown, '?') && !ol_has_control_character(url->key));
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    char *text = input_string(data, size);
+    ol_url url;
+    objlane_status status = ol_url_parse(text, &url);
+    require(status == OBJLANE_OK || status == OBJLANE_ERR_INVALID);
+    if (status == OBJLANE_OK)
+        check_url(text, &url);
+    ol_url_free(&url);
+
+    ol_text encoded = {0};
+    ol_text_add_encoded(&encoded, text, size % 2);
+    if (encoded.length > 0)
+        require(ol_percent_decode(encoded.data, true) && strcmp(encoded.data, text) == 0);
+    ol_text_free(&encoded);
+    free(text);
+    return 0;
+}
