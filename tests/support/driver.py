@@ -5,6 +5,7 @@ keyword arguments are the fields of objlane_options or objlane_request.
 """
 
 import contextlib
+import ctypes
 import functools
 import json
 import mmap
@@ -24,7 +25,7 @@ GIB = 1 << 30
 ALLOW_SHORT, WHOLE_OBJECT, CREATE_ONLY, RECURSIVE, REQUESTER_PAYS = (1 << bit for bit in range(5))
 CHECKSUMS = {"NONE": 1, "CRC64NVME": 2, "CRC32C": 3, "CRC32": 4}
 
-HANG_SECONDS = 90
+HANG_SECONDS = 60
 GUARD = b"\xa5" * 64
 POISON = b"\xdb"
 
@@ -52,7 +53,7 @@ class Driver:
 
     def __init__(self, path, arena_size=256 * MIB, environment=None):
         self._stack = contextlib.ExitStack()
-        descriptor = os.memfd_create("arena")
+        descriptor = ctypes.CDLL(None).memfd_create(b"arena", 0)  # not every Python wraps it
         self._stack.callback(os.close, descriptor)
         os.ftruncate(descriptor, arena_size)
         self.arena = self._stack.enter_context(mmap.mmap(descriptor, arena_size))

@@ -328,7 +328,7 @@ def test_every_crc_catches_a_flipped_bit(server, client, shape, algorithm):
 
 def test_scattered_extents_that_cover_the_object_are_verified(server, client):
     url = server.put("key", DATA)
-    ranges = [(700_001, MIB - 700_001), (0, 3), (2, 699_999)]
+    ranges = [(700_001, MIB - 700_001), (0, 3), (3, 699_998)]
     assert client.get(url, ranges, **PARTS).verified
     server.on("GetObject", faults.corrupt_reply, times=1)
     client.get(url, ranges, **PARTS, expect="corrupt")

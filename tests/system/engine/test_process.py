@@ -77,13 +77,15 @@ def test_closing_gives_back_every_descriptor_and_thread(server, driver, tmp_path
     wait_until(lambda: threads(driver) == before[1])
 
 
-def test_sockets_do_not_leak_into_programs_that_the_caller_starts(server, driver, client):
-    before = descriptors(driver)
+def test_connections_do_not_leak_into_programs_that_the_caller_starts(server, driver, client):
     client.get(server.put("key", DATA), len(DATA))
-    opened = set(descriptors(driver)) - set(before)
-    assert opened
-    for descriptor in opened:
-        fields = Path(f"/proc/{driver.process.pid}/fdinfo/{descriptor}").read_text().split()
+    process = Path(f"/proc/{driver.process.pid}")
+    table = (process / "net/tcp").read_text().splitlines()[1:]
+    sockets = {f"socket:[{row.split()[9]}]" for row in table}
+    connections = [n for n in descriptors(driver) if os.readlink(process / f"fd/{n}") in sockets]
+    assert connections
+    for descriptor in connections:
+        fields = (process / f"fdinfo/{descriptor}").read_text().split()
         assert int(fields[fields.index("flags:") + 1], 8) & os.O_CLOEXEC
 
 

@@ -250,8 +250,8 @@ def run_cases(server, driver, folder, seeds):
 @pytest.mark.parametrize("count", [150, pytest.param(5000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("memory", ["host", "device"])
 def test_random_transfers(server, driver_path, stand_in_cuda, tmp_path, memory, count):
-    first = int(os.environ.get("OBJLANE_SEED", 0 if memory == "host" else 1_000_000))
-    count = int(os.environ.get("OBJLANE_CASES", count))
+    first = int(os.environ.get("OBJLANE_SEED") or (0 if memory == "host" else 1_000_000))
+    count = int(os.environ.get("OBJLANE_CASES") or count)
     with Driver(driver_path, 2 * ARENA_HALF, stand_in_cuda if memory == "device" else {}) as driver:
         if memory == "device":
             driver.use_device()

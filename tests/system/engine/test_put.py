@@ -222,6 +222,22 @@ def test_a_stored_object_is_never_reported_as_plainly_failed(server, client, url
 
 
 @SIZES
+@pytest.mark.parametrize(
+    "reply",
+    [Reply.error(500, "InternalError"), Reply(504), Reply(body=b"<Error>")],
+    ids=["500", "504", "cut"],
+)
+def test_a_commit_that_is_reported_as_a_fault(server, client, url, data, reply):
+    def commit_then_fail(_request, serve):
+        serve()
+        return reply
+
+    server.on(COMMITS, commit_then_fail)
+    client.put(url, data, **PARTS, expect="ok uncertain")
+    assert server.get("key") == data
+
+
+@SIZES
 def test_a_server_that_ignores_checksums(server, client, url, data):
     server.store.knows_checksums = False
     client.put(url, data, **PARTS)
