@@ -247,13 +247,22 @@ def run_cases(server, driver, folder, seeds):
 
 
 @pytest.mark.timeout(3000)
-@pytest.mark.parametrize("count", [150, pytest.param(5000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("memory", ["host", "device"])
-def test_random_transfers(server, driver_path, stand_in_cuda, tmp_path, memory, count):
+@pytest.mark.parametrize(
+    ("memory", "count"),
+    [
+        pytest.param("host", 150, marks=pytest.mark.threads),
+        pytest.param("stand-in", 150, marks=pytest.mark.threads),
+        pytest.param("host", 5000, marks=pytest.mark.slow),
+        pytest.param("stand-in", 5000, marks=pytest.mark.slow),
+        pytest.param("gpu", 300, marks=pytest.mark.gpu),
+    ],
+)
+def test_random_transfers(server, driver_path, build, tmp_path, memory, count):
     first = int(os.environ.get("OBJLANE_SEED") or (0 if memory == "host" else 1_000_000))
     count = int(os.environ.get("OBJLANE_CASES") or count)
-    with Driver(driver_path, 2 * ARENA_HALF, stand_in_cuda if memory == "device" else {}) as driver:
-        if memory == "device":
+    environment = {"LD_LIBRARY_PATH": str(build / "standin")} if memory == "stand-in" else {}
+    with Driver(driver_path, 2 * ARENA_HALF, environment) as driver:
+        if memory != "host":
             driver.use_device()
         statuses = run_cases(server, driver, tmp_path, range(first, first + count))
     print({status: statuses.count(status) for status in sorted(set(statuses))})
