@@ -142,6 +142,8 @@ static bool print_summary(const model *loaded)
     const objlane_tensors_info *info = loaded->info;
     routes used = {loaded->outcome.host_bytes, loaded->outcome.staged_bytes,
                    loaded->outcome.rdma_bytes};
+    if (loaded->device != DEVICE_CPU)
+        used.host = 0; /* that is only the files' headers */
     bool verified = loaded->outcome.verified_files == info->file_count;
     if (!loaded->run->json)
         return print_line("Loaded %zu tensor%s, %s from %zu file%s to %s in %s, %s, route %s%s",
