@@ -92,6 +92,15 @@ setup_servers() {
     fi
 }
 
+# NVIDIA's client for S3 over RDMA. Its tests are skipped without it.
+setup_cuobject() {
+    [[ ! -e $tools/cuobject/lib/libcuobjclient.so.1 ]] || return 0
+    if [[ $(uname -m) != x86_64 ]] || ! find_conda >/dev/null ||
+        ! conda_create cuobject libcuobjclient-dev libcufile-dev cuda-cudart-dev_linux-64; then
+        say "going on without libcuobjclient, which needs x86-64 and micromamba, mamba or conda"
+    fi
+}
+
 # conda-forge has a small PyTorch for the CPU. PyPI's brings gigabytes of CUDA.
 setup_python() {
     local stamp=$tools/python/requirements.txt
@@ -142,6 +151,7 @@ for group in "$@"; do
     case $group in
     servers) alone conda setup_servers servers minio-server=minio garage=garage ;;
     seaweedfs) alone conda setup_servers seaweedfs seaweedfs=weed ;;
+    cuobject) alone conda setup_cuobject ;;
     python) alone conda setup_python ;;
     nginx) alone nginx setup_nginx ;;
     *) [[ -n ${system_packages[$group]:-} ]] || { say "there is no group '$group'" && exit 2; } ;;
