@@ -1,0 +1,155 @@
+"""One rank's data files on their way to the store."""
+
+import concurrent.futures
+import ctypes
+import io
+import logging
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint.filesystem import _StorageInfo
+from torch.distributed.checkpoint.planner import SavePlanner, WriteItem
+from torch.distributed.checkpoint.storage import WriteResult
+
+from ... import Client, Future, UncertainError
+from ..._errors import check
+from ..._options import enum_value
+from . import _archive
+from ._folder import SCRATCH_BYTES, Folder, is_dense, is_plain, mark_streams, span_of
+
+# Small enough that one file's CRCs are worked out while others are sent.
+FILE_BYTES = 256 << 20
+_CRC_THREADS = 4
+_CRC32 = enum_value("CHECKSUM", "crc32", "checksum")
+
+_logger = logging.getLogger("objlane")
+
+_Content = torch.Tensor | memoryview
+
+
+def _crc32(client: Client, tensor: torch.Tensor) -> int:
+    if not torch.serialization.get_crc32_options():
+        return 0
+    session, value = client._session(), ctypes.c_uint64()
+    memory = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_uint64(tensor.nbytes)
+    arguments = _CRC32, *memory, ctypes.byref(value)
+    check(session.library.objlane_checksum_memory(session.handle, *arguments))
+    return value.value
+
+
+def _content_of(data: torch.Tensor | io.BytesIO) -> _Content:
+    """A dense tensor, or an item's finished bytes."""
+    if isinstance(data, io.BytesIO):
+        return data.getbuffer()
+    if is_dense(data):
+        return data
+    if is_plain(data):
+        return data.detach().resolve_conj().resolve_neg().contiguous()
+    saved = io.BytesIO()
+    torch.save(data.detach().cpu(), saved)
+    return saved.getbuffer()
+
+
+def _in_files(
+    items: Sequence[WriteItem], planner: SavePlanner
+) -> Iterator[tuple[list[tuple[WriteItem, _Content]], int]]:
+    """Each file's items, and how many of their bytes are copies."""
+    contents: list[tuple[WriteItem, _Content]] = []
+    size = copied = 0
+    for item in items:
+        data = planner.resolve_data(item)
+        content = _content_of(data)
+        contents.append((item, content))
+        size += content.nbytes
+        copied += 0 if content is data else content.nbytes
+        if size >= FILE_BYTES:
+            yield contents, copied
+            contents, size, copied = [], 0, 0
+    if contents:
+        yield contents, copied
+
+
+def remove_quietly(folder: Folder, names: Sequence[str]) -> None:
+    """A file that stays costs room and nothing else, so a failure here is only logged."""
+    client = folder.client
+
+    def remove(name: str) -> None:
+        client.remove(folder.file(name), **folder.options)
+
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        try:
+            list(pool.map(remove, names))
+        except Exception as error:
+            _logger.warning("unused checkpoint files stay in %s: %s", folder.url, error)
+
+
+class Upload:
+    def __init__(self, folder: Folder, rank: int) -> None:
+        self._folder = folder
+        self._client = folder.client
+        self._rank = rank
+        # Not taken from the plan, which a planner may cache from one save to the next.
+        self._tag = uuid.uuid4().hex
+        self._puts: dict[str, Future] = {}
+
+    def _start_file(
+        self, number: int, contents: list[tuple[WriteItem, _Content]], ready: list[torch.cuda.Event]
+    ) -> tuple[Future, list[WriteResult]]:
+        for event in ready:
+            event.synchronize()
+        name = f"__{self._rank}_{number}.{self._tag}.distcp"
+        pieces: list[Any] = []
+        results = []
+        offset = 0
+        for item, content in contents:
+            length = content.nbytes
+            if isinstance(content, torch.Tensor):
+                head, tail = _archive.frame(content, _crc32(self._client, content))
+                pieces += head, span_of(content), tail
+                length += len(head) + len(tail)
+            else:
+                pieces.append(content)
+            results.append(WriteResult(item.index, length, _StorageInfo(name, offset, length)))
+            offset += length
+        put = self._client.start_put(self._folder.file(name), pieces, **self._folder.options)
+        self._puts[name] = put
+        return put, results
+
+    def _send(
+        self, items: Sequence[WriteItem], planner: SavePlanner, pool: concurrent.futures.Executor
+    ) -> list[WriteResult]:
+        files = []
+        holding: list[tuple[Any, int]] = []  # the files that keep copies alive
+        for number, (contents, copied) in enumerate(_in_files(items, planner)):
+            ready = mark_streams(each for _, each in contents if isinstance(each, torch.Tensor))
+            files.append(pool.submit(self._start_file, number, contents, ready))
+            del contents
+            if copied:
+                holding.append((files[-1], copied))
+            while sum(size for _, size in holding) > SCRATCH_BYTES:
+                holding.pop(0)[0].result()[0].result()
+        started = [file.result() for file in files]
+        for put in concurrent.futures.as_completed(put for put, _ in started):
+            put.result()
+        return [result for _, results in started for result in results]
+
+    def _discard(self) -> None:
+        stored = []
+        for name, put in reversed(self._puts.items()):
+            if not put.cancel() and isinstance(put.exception(), UncertainError | None):
+                stored.append(name)
+        remove_quietly(self._folder, stored)
+
+    def run(self, items: Sequence[WriteItem], planner: SavePlanner) -> list[WriteResult]:
+        """After a failure nothing touches the tensors, and the files are removed."""
+        pool = concurrent.futures.ThreadPoolExecutor(_CRC_THREADS, "objlane-checkpoint")
+        try:
+            return self._send(items, planner, pool)
+        except BaseException:
+            pool.shutdown(cancel_futures=True)
+            self._discard()
+            raise
+        finally:
+            pool.shutdown()

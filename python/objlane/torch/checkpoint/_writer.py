@@ -1,0 +1,129 @@
+"""The writer. Data files get new names, so writing the metadata is what replaces a checkpoint."""
+
+from __future__ import annotations
+
+import errno
+import pickle
+import re
+import typing
+import uuid
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.distributed.checkpoint.filesystem import CURRENT_DCP_VERSION
+from torch.distributed.checkpoint.metadata import Metadata, StorageMeta
+from torch.distributed.checkpoint.planner import SavePlan, SavePlanner
+from torch.distributed.checkpoint.staging import AsyncStager
+from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
+
+from ... import Client, RequestOptions
+from ..._options import Url
+from . import _snapshot
+from ._folder import METADATA, Folder, is_supported
+from ._upload import Upload, remove_quietly
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# The names that this writer and PyTorch's give to data files.
+_DATA_FILE = re.compile(rb"__\d+_\d+(?:\.[0-9a-f]{32})?\.distcp")
+
+
+class Writer(StorageWriter, AsyncStager):
+    """Saves to an s3:// URL or a path, all or nothing: dcp.save(state, storage_writer=Writer(url)).
+
+    `snapshot` is where async_save keeps its copy of GPU tensors: "device", "host", or "auto" for
+    the device if the copy takes at most half of its free memory.
+    """
+
+    _synchronize_after_execute = False
+
+    def __init__(
+        self,
+        url: Url,
+        *,
+        client: Client | None = None,
+        overwrite: bool = True,
+        snapshot: _snapshot.Place = "auto",
+        **options: Unpack[RequestOptions],
+    ) -> None:
+        if snapshot not in typing.get_args(_snapshot.Place):
+            raise ValueError(f'snapshot is {snapshot!r}, and not "auto", "device" or "host"')
+        self._folder = Folder(url, client, options)
+        self._overwrite = overwrite
+        self._snapshot = snapshot
+        self._rank = 0
+        self._save_id = str(uuid.uuid4())
+
+    @property
+    def checkpoint_id(self) -> str:
+        return self._folder.url
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Url) -> bool:
+        return is_supported(checkpoint_id)
+
+    def reset(self, checkpoint_id: Url | None = None) -> None:
+        if checkpoint_id:
+            self._folder.move_to(checkpoint_id)
+        self._save_id = str(uuid.uuid4())
+
+    def storage_meta(self) -> StorageMeta:
+        return StorageMeta(checkpoint_id=self.checkpoint_id, save_id=self._save_id)
+
+    def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
+        snapshot: dict[str, Any] = _snapshot.take(state_dict, self._snapshot)
+        return snapshot
+
+    def synchronize_staging(self) -> None:
+        """stage() has already waited."""
+
+    def close(self) -> None:
+        """The writer keeps nothing between saves."""
+
+    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        if not kwargs.get("use_collectives", True):
+            raise ValueError("with use_collectives=False a save could not be all or nothing")
+        self._rank = kwargs.get("rank") or 0
+
+    def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
+        return plan
+
+    def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
+        folder = self._folder
+        if not self._overwrite and folder.client.exists(folder.file(METADATA), **folder.options):
+            raise FileExistsError(errno.EEXIST, f"{folder.url} already holds a checkpoint")
+        return plans
+
+    def write_data(
+        self, plan: SavePlan, planner: SavePlanner
+    ) -> torch.futures.Future[list[WriteResult]]:
+        done: torch.futures.Future[list[WriteResult]] = torch.futures.Future()
+        done.set_result(Upload(self._folder, self._rank).run(plan.items, planner))
+        return done
+
+    def _replaced_files(self) -> set[str]:
+        """Found by their names in the old metadata, so that a save unpickles nothing."""
+        try:
+            return {name.decode() for name in _DATA_FILE.findall(self._folder.read(METADATA))}
+        except (OSError, ValueError):
+            return set()
+
+    def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
+        folder = self._folder
+        places = {result.index: result.storage_data for each in results for result in each}
+        metadata.storage_data = places
+        metadata.storage_meta = self.storage_meta()
+        metadata.version = CURRENT_DCP_VERSION
+        written = {place.relative_path for place in places.values()}
+        replaced = self._replaced_files() - written if self._overwrite else set()
+
+        options = folder.options.copy()
+        options["create_only"] = not self._overwrite
+        try:
+            folder.client.put(folder.file(METADATA), pickle.dumps(metadata), **options)
+        except (FileExistsError, PermissionError):
+            # After any other failure the store may have taken it, so the data stays.
+            remove_quietly(folder, sorted(written))
+            raise
+        remove_quietly(folder, sorted(replaced))
