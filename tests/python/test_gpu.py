@@ -30,6 +30,13 @@ def gpu():
         missing("PyTorch finds no GPU")
 
 
+@pytest.fixture
+def server(server):
+    """Its checksums need a package that a GPU machine may lack."""
+    server.store.knows_checksums = False
+    return server
+
+
 @pytest.fixture(scope="module")
 def data():
     return os.urandom(SIZE)
