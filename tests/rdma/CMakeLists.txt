@@ -1,0 +1,29 @@
+# Static, so that it runs from wherever it is copied to.
+add_executable(rdma_gpu_check gpu_check.c gateway/http.c
+               ${PROJECT_SOURCE_DIR}/compat/cuobjclient_wrapper.c)
+target_include_directories(rdma_gpu_check PRIVATE ${PROJECT_SOURCE_DIR}/compat)
+target_link_libraries(rdma_gpu_check PRIVATE objlane_internal)
+add_test(NAME rdma_gpu_check COMMAND rdma_gpu_check)
+set_tests_properties(rdma_gpu_check PROPERTIES LABELS "device;gpu" SKIP_RETURN_CODE 77
+                     ENVIRONMENT AWS_EC2_METADATA_DISABLED=true)
+
+# The rest runs in the Soft-RoCE guest; see run.sh.
+pkg_check_modules(VERBS IMPORTED_TARGET libibverbs)
+if(NOT VERBS_FOUND OR NOT OBJLANE_HAVE_VERBS)
+  return()
+endif()
+
+add_executable(gateway rc.c gateway/cuobject.c gateway/hipobj.c gateway/http.c gateway/main.c
+               gateway/transfer.c)
+target_link_libraries(gateway PRIVATE PkgConfig::VERBS Threads::Threads)
+
+add_library(standin_mlx5 SHARED standin_mlx5.c rc.c)
+target_link_libraries(standin_mlx5 PRIVATE PkgConfig::VERBS Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(standin_mlx5 PROPERTIES OUTPUT_NAME mlx5 SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY standin)
+
+file(GLOB sources CONFIGURE_DEPENDS guest/*.c)
+add_executable(guest_tests ${sources} gateway/http.c)
+target_link_libraries(guest_tests PRIVATE cuobjclientwrapper PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
+
+add_custom_target(rdma_guest DEPENDS gateway standin_mlx5 guest_tests objlane_cli)

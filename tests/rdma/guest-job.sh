@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Runs in the guest. 10.0.2.2 is the host's loopback, and there is no route to anywhere else.
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/dev/shm STORE_ADDRESS=10.0.2.2
+cd /dev/shm || exit
+ip -batch - <<END
+link set lo up
+link set eth0 up
+address add 10.0.2.15/24 dev eth0
+link add roce type dummy
+link set roce mtu 9000 up
+address add 192.0.2.1/24 dev roce
+END
+rdma link add rxe0 type rxe netdev roce
+
+# libibverbs would otherwise load every provider, and with them the real libmlx5.
+mkdir empty
+[[ ! -d /etc/libibverbs.d ]] || mount --bind empty /etc/libibverbs.d
+export RDMAV_DRIVERS=rxe
+
+tests=$BUILD/tests/rdma
+failed=0
+
+LD_LIBRARY_PATH=$tests/standin "$tests/guest_tests" with-dc "$CASES" || failed=1
+"$tests/guest_tests" without-dc "$CASES" || failed=1
+
+# A second adapter, whose link is down, and a name under which libcuobjclient is let in.
+ip link add unplugged type dummy
+rdma link add down0 type rxe netdev unplugged
+rdma dev set rxe0 name mlx5_0
+LD_LIBRARY_PATH=$GUEST/root/usr/lib/x86_64-linux-gnu "$tests/guest_tests" two-adapters "$CASES" || failed=1
+
+mount -t proc -o subset=pid proc /proc
+"$tests/guest_tests" without-modules "$CASES" || failed=1
+exit "$failed"

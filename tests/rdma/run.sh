@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# run.sh [PATTERN]: boots a Soft-RoCE guest and runs the RDMA tests in it, or those whose names match
+# a pattern such as 'get*'. The first run downloads QEMU, a kernel and libcuobjclient.
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/../../scripts/common.sh"
+
+tests/rdma/prepare-guest.sh "$tools/guest" tests/rdma/guest-init.sh
+scripts/setup.sh cuobject || echo "test-rdma: going on without libcuobjclient" >&2
+if [[ -d $tools/cuobject && ! -e $build/libobjlane-cuobject.so ]]; then
+    cmake -S . -B "$build" -DOBJLANE_CUOBJECT_ROOT="$tools/cuobject" >/dev/null
+fi
+cmake --build "$build" --parallel "$jobs" --target rdma_guest >/dev/null
+PYTHONPATH=tests exec "$python" tests/rdma/boot.py "$tools/guest" "$build" "$@"
