@@ -9,6 +9,7 @@
 
 /* Relaxed, so that counting orders no threads in ThreadSanitizer's eyes. */
 static atomic_bool is_armed;
+static atomic_bool is_paused;
 static atomic_bool fails_later_ones;
 static atomic_long countdown;
 static atomic_long failures;
@@ -23,9 +24,14 @@ long fail_allocation(long index, bool and_later)
     return failed;
 }
 
+void pause_failures(bool pause)
+{
+    is_paused = pause;
+}
+
 static bool must_fail(void)
 {
-    if (!atomic_load_explicit(&is_armed, memory_order_relaxed))
+    if (!atomic_load_explicit(&is_armed, memory_order_relaxed) || is_paused)
         return false;
     long left = countdown--;
     if (left > 0 || (left < 0 && !fails_later_ones))

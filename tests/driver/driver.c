@@ -1,10 +1,12 @@
 /* The public API as a conversation: a JSON call on each line of input, and a JSON reply to each.
  * Handles and pointers travel as numbers. tests/support/driver.py is the other end. */
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -239,7 +241,10 @@ static json_t *call_copy(const arguments *given)
     uint64_t size = number_of(given->call, "size");
     objlane_span destination = {handle_of(given->call, "destination"), size};
     objlane_span source = {handle_of(given->call, "source"), size};
-    return describe_status(objlane_copy(given->client, &destination, 1, &source, 1, NULL, NULL));
+    pause_failures(true);
+    objlane_status status = objlane_copy(given->client, &destination, 1, &source, 1, NULL, NULL);
+    pause_failures(false);
+    return describe_status(status);
 }
 
 static json_t *call_fail_allocation(const arguments *given)
@@ -248,10 +253,23 @@ static json_t *call_fail_allocation(const arguments *given)
     return with_number(describe_status(OBJLANE_OK), "failed", failed);
 }
 
+/* The child only holds what it inherited, for as long as its parent lives. */
+static json_t *fork_idle_child(void)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        pause();
+        _exit(0);
+    }
+    return describe_status(child > 0 ? OBJLANE_OK : OBJLANE_ERR_NO_MEMORY);
+}
+
 /* The child answers this call and the next ones. The parent answers the child's "exit". */
 static json_t *call_fork(const arguments *given)
 {
-    (void)given;
+    if (flag_of(given->call, "idle"))
+        return fork_idle_child();
     pid_t child = fork();
     int wait_status = 0;
     if (child == 0)

@@ -20,7 +20,8 @@ static void check_object(const ol_headers *headers)
     require(ol_object_from_headers(&url, url.shown, size, headers, &object) == OBJLANE_OK);
     require(ol_etags_match(object->etag, ol_headers_find(headers, "etag")));
     for (size_t i = 0; i < object->metadata_count; i++)
-        require(!strchr(object->metadata[i].name, '\n') && !strchr(object->metadata[i].value, '\n'));
+        require(!strchr(object->metadata[i].name, '\n') &&
+                !strchr(object->metadata[i].value, '\n'));
     objlane_object_free(object);
 }
 

@@ -51,7 +51,7 @@ def parse_reply(fields):
 class Driver:
     """One process. It shares `arena` with the test, and may mirror it in device memory."""
 
-    def __init__(self, path, arena_size=256 * MIB, environment=None):
+    def __init__(self, path, arena_size=256 * MIB, environment=None, launcher=()):
         self._stack = contextlib.ExitStack()
         descriptor = ctypes.CDLL(None).memfd_create(b"arena", 0)  # not every Python wraps it
         self._stack.callback(os.close, descriptor)
@@ -59,7 +59,7 @@ class Driver:
         self.arena = self._stack.enter_context(mmap.mmap(descriptor, arena_size))
         self._errors = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self.process = subprocess.Popen(
-            [path],
+            [*launcher, path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
@@ -101,6 +101,9 @@ class Driver:
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+
+    def descriptors(self):
+        return sorted(map(int, os.listdir(f"/proc/{self.process.pid}/fd")))
 
     def errors(self):
         return os.pread(self._errors.fileno(), 4 * MIB, 0).decode(errors="replace")

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import subprocess
 
 import pytest
 
@@ -13,6 +14,7 @@ from support.driver import (
     MIB,
     RECURSIVE,
     WHOLE_OBJECT,
+    Driver,
     noise,
 )
 from support.store import crc
@@ -98,12 +100,25 @@ def test_a_replaced_file_keeps_its_permissions(client, path):
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"secret", 0o600)
 
 
-def test_running_out_of_room_leaves_the_old_file(client, path):
-    """A limit on file size fails the same writes as a full disk does, and needs no privilege."""
+def test_a_limit_on_file_size_leaves_the_old_file(client, path):
     resource.prlimit(client.driver.process.pid, resource.RLIMIT_FSIZE, (MIB, MIB))
     assert str(path) in client.put(str(path), DATA, expect="io").error
     assert path.read_bytes() == b"old"
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("size", [3 * MIB, 33 * MIB], ids=["written", "mapped"])
+def test_a_full_disk(driver_path, tmp_path, size):
+    mount = 'mount -t tmpfs -o size=1m small "$0" && exec "$@"'
+    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
+    if subprocess.run([*launcher, "true"], check=False, capture_output=True).returncode != 0:
+        pytest.skip("this machine allows no mount namespace")
+    with Driver(driver_path, launcher=launcher) as driver:
+        client, url = driver.open(), str(tmp_path / "file")
+        client.put(url, b"old")
+        assert "No space left" in client.put(url, bytes(size), expect="io").error
+        assert (client.keys(str(tmp_path)), client.get(url, 3).data) == ([url], b"old")
+        client.put(url, bytes(MIB // 2))
 
 
 def test_a_cancelled_put_leaves_one_whole_file(client, path):
