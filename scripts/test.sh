@@ -17,11 +17,11 @@ plain)
 asan)
     export UBSAN_OPTIONS=print_stacktrace=1
     ctest+=(-j "$workers" -LE 'slow|gpu|unsanitized')
-    pytest+=("${parallel[@]}" -m "$usual and not unsanitized" --ignore tests/python)
+    pytest+=("${parallel[@]}" -m "$usual and not unsanitized" -o testpaths=tests/system)
     ;;
 tsan)
     ctest+=(-j "$workers" -L threads -LE 'slow|gpu')
-    pytest+=("${parallel[@]}" -m "$usual and threads" --ignore tests/python)
+    pytest+=("${parallel[@]}" -m "$usual and threads" -o testpaths=tests/system)
     ;;
 gpu)
     ctest+=(-L gpu --verbose)
