@@ -167,8 +167,9 @@ def test_a_presigned_url(bucket, client):
 def test_buckets_and_errors(bucket, client):
     other = f"s3://{bucket.name}-other"
     client.get(f"{other}/key", 1, expect="not_found")
-    for _ in range(2):
-        client.call("make_bucket", url=other)
+    client.call("make_bucket", url=other)
+    # SeaweedFS calls the caller's own bucket somebody else's.
+    client.call("make_bucket", "exists" if bucket.server.name == "seaweedfs" else "ok", url=other)
     assert f"{bucket.name}-other/" in client.keys("s3://")
     client.stat(bucket.url("absent"), expect="not_found")
     client.remove(bucket.url("absent"))

@@ -286,6 +286,26 @@ def test_odd_servers_are_accepted(server, driver, url, shape, oddity):
     assert (result.data, result.bytes) == (DATA, len(DATA))
 
 
+@pytest.mark.parametrize("flags", [ALLOW_SHORT, WHOLE_OBJECT], ids=["short", "whole"])
+@pytest.mark.parametrize("oddity", ODDITIES)
+def test_odd_servers_show_where_an_object_ends(server, client, url, flags, oddity):
+    server.on("*", ODDITIES[oddity])
+    for shape in {}, PARTS:
+        result = client.get(url, MIB + 300_000, flags=flags, **shape)
+        assert result.data[: result.bytes] == DATA
+        if flags == WHOLE_OBJECT:
+            client.get(url, MIB - 1, flags=flags, **shape, expect="range")
+
+
+@SHAPES
+@pytest.mark.parametrize("oddity", ["chunked", "ends-by-closing", "shorter-206", "unknown-size"])
+def test_odd_servers_are_verified_too(server, client, shape, oddity):
+    url = server.put("key", DATA)
+    server.store.objects["key"].data = faults.flipped(DATA, 5)
+    server.on("GetObject", ODDITIES[oddity])
+    client.get(url, MIB, **shape, expect="corrupt")
+
+
 def test_a_content_encoding_is_left_as_stored(server, client):
     packed = gzip.compress(DATA[:1000])
     server.on("*", faults.set_headers({"Content-Encoding": "gzip"}))

@@ -257,6 +257,28 @@ def test_a_server_that_refuses_checksums(server, client, url, data, refusal):
     assert server.get("key") == data
 
 
+def test_a_server_that_takes_checksums_but_no_trailers(server, client, url):
+    refusal = faults.error(501, "NotImplemented")
+    server.on("UploadPart", refusal, when=lambda request: "x-amz-trailer" in request.headers)
+    client.put(url, LARGE, **PARTS)
+    assert server.get("key") == LARGE
+
+
+@SIZES
+def test_an_unrelated_refusal_does_not_turn_checksums_off(server, client, url, data):
+    refusal = faults.error(400, "InvalidArgument")
+    server.on("*", refusal, when=lambda request: "x-amz-storage-class" in request.headers)
+    client.put(url, data, storage_class="ODD", **PARTS, expect="invalid")
+    assert client.put(url, data, **PARTS).verified
+
+
+@SIZES
+def test_a_checksum_that_was_asked_for_is_not_dropped(server, client, url, data):
+    server.on("PutObject CreateMultipartUpload", faults.error(501, "NotImplemented"), times=1)
+    client.put(url, data, checksum=CHECKSUMS["CRC32C"], **PARTS, expect="unsupported")
+    assert server.get("key") == b"old"
+
+
 def test_a_server_that_checks_parts_without_announcing_it(server, client, url):
     server.on("CreateMultipartUpload", faults.set_headers({"x-amz-checksum-algorithm": None}))
     client.put(url, LARGE, **PARTS)
