@@ -35,8 +35,8 @@ Maker = Callable[[str], Any]  # of a writer or a reader, from a URL
 
 MIB = 1 << 20
 BUCKET = "s3://checkpoints"
-# Writer threads, part size in MiB and throughput target in Gbps. The first is the default.
-PEER_SETTINGS = [(1, 8, 10), (8, 16, 100), (16, 8, 100), (8, 64, 400), (4, 32, 100)]
+# Writer threads, part size in MiB and throughput target in Gbps.
+PEER_SETTINGS = [(1, 32, 100), (8, 16, 100), (16, 8, 100), (8, 64, 400)]
 
 
 def make_state(size: int, device: str) -> State:
@@ -204,12 +204,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--gib", type=float, default=8, help="the size of the state")
-    parser.add_argument("--folder", type=Path, default="/dev/shm", help="needs twice that free")
+    parser.add_argument("--folder", type=Path, default="/dev/shm", help="needs 3 times that")
     parser.add_argument("--budget", type=float, default=600, help="start no row after this many s")
     parser.add_argument("--json", type=Path, help="write each row's best seconds here")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="torch|s3torchconnector")
 
+    os.environ["MINIO_API_DELETE_CLEANUP_INTERVAL"] = "2s"  # or removed objects fill the folder
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir=options.folder))
         server = stack.enter_context(servers.minio(Path(folder)))

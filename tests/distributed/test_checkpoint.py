@@ -54,7 +54,10 @@ def odd_state(seed, device="cpu"):
         return torch.randn(shape, generator=generator, dtype=dtype).to(device)
 
     return {
-        **{name: (random(50, 9).abs() * 9).to(getattr(torch, name)) for name in DTYPES.split()},
+        **{
+            name: (random(50, 9).cpu().abs() * 9).to(getattr(torch, name)).to(device)
+            for name in DTYPES.split()
+        },
         "large": random(700, 500),
         "parameter": torch.nn.Parameter(random(8)),
         "transposed": random(40, 70).t(),

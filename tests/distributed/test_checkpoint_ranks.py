@@ -38,10 +38,16 @@ def test_async_save_on_two_ranks(url):
 
 
 @pytest.mark.gpu
+@pytest.mark.timeout(90)
 def test_two_ranks_on_one_gpu_over_gloo_and_one_over_nccl(url):
-    assert run_ranks(2, ranks.save_while_training, url, 1, "cuda", "host") == [0] * 2
-    assert run_ranks(1, ranks.load, url, 1, "cuda", backend="nccl") == [0]
-    assert run_ranks(1, ranks.save, url, 2, "cuda", backend="nccl") == [0]
-    assert run_ranks(2, ranks.load, url, 2, "cuda") == [0] * 2
-    both = "cpu:gloo,cuda:nccl"
-    assert run_ranks(1, ranks.save_while_training, url, 3, "cuda", "device", backend=both) == [0]
+    over_gloo = [
+        (ranks.save_while_training, url, 1, "cuda", "host"),
+        (ranks.save_while_training, url, 2, "cuda", "device"),
+    ]
+    assert run_ranks(2, ranks.in_turn, *over_gloo, start="spawn") == [0] * 2
+    over_nccl = [
+        (ranks.load, url, 2, "cuda"),
+        (ranks.save, url, 3, "cuda"),
+        (ranks.load, url, 3, "cuda"),
+    ]
+    assert run_ranks(1, ranks.in_turn, *over_nccl, backend="nccl", start="spawn") == [0]

@@ -16,16 +16,16 @@ from torch.distributed import _shard
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Shard
 
-from objlane._client import default_client
+import objlane
 from objlane.torch.checkpoint import Reader, Writer, _upload
 
 SECONDS = 240
 
 
-def run_ranks(count, work, *arguments, backend="gloo", hosts=None):
+def run_ranks(count, work, *arguments, backend="gloo", hosts=None, start="forkserver"):
     """Calls work(*arguments) on each rank, and returns their exit codes."""
-    # The ranks are forked from one process, so that torch is imported once.
-    context = multiprocessing.get_context("forkserver")
+    # Forked ranks share one import of torch, but cannot count on CUDA.
+    context = multiprocessing.get_context(start)
     context.set_forkserver_preload(
         ["torch.distributed.checkpoint", "torch.distributed.tensor", "torch._dynamo"]
     )
@@ -56,9 +56,11 @@ def _be_rank(group, environment, hosts, work, arguments):
     if hosts:
         _enter(hosts["namespaces"][group["rank"]], hosts["names"])
     torch.set_num_threads(1)
+    if group["backend"] == "nccl":
+        torch.cuda.set_device(0)
     dist.init_process_group(**group, timeout=datetime.timedelta(seconds=SECONDS))
     work(*arguments)
-    dist.barrier()
+    dist.all_gather_object([None] * group["world_size"], "done")
     dist.destroy_process_group()
 
 
@@ -118,6 +120,11 @@ def make_state(seed, device="cpu", rows=601):
     }
 
 
+def in_turn(*calls):
+    for work, *arguments in calls:
+        work(*arguments)
+
+
 def save(url, seed, device="cpu", rows=601):
     dcp.save(make_state(seed, device, rows), storage_writer=Writer(url))
 
@@ -154,7 +161,7 @@ def save_and_die(url, seed, victim):
     _upload.FILE_BYTES = 1
 
     def own_files():
-        return len(default_client().list(f"{url}/__{victim}_"))
+        return len(objlane.Client().list(f"{url}/__{victim}_"))
 
     before = own_files()
 
@@ -184,10 +191,12 @@ def fail_together(url):
 
 def save_and_stop_node(url, seed, rows, node):
     """Rank 0 kills the process `node` when some of its bytes are sent and most are not."""
+    # MinIO keeps a dead node's lock on an upload for a minute or two.
+    client = objlane.Client(timeout=SECONDS)
     sent_at_stop = []
 
     def sent():
-        return default_client().counters()["host_bytes"]
+        return client.counters()["host_bytes"]
 
     def stop_node():
         while sent() == 0:
@@ -197,6 +206,6 @@ def save_and_stop_node(url, seed, rows, node):
 
     if dist.get_rank() == 0:
         threading.Thread(target=stop_node, daemon=True).start()
-    save(url, seed, rows=rows)
+    dcp.save(make_state(seed, rows=rows), storage_writer=Writer(url, client=client))
     assert dist.get_rank() != 0 or sent_at_stop[0] < sent()
-    print(f"rank {dist.get_rank()}: {default_client().counters()['retries']} retries")
+    print(f"rank {dist.get_rank()}: {client.counters()['retries']} retries")

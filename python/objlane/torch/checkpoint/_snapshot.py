@@ -71,7 +71,8 @@ def take(state: Any, place: Place) -> Any:
         if stays.get(tensor.device, True):
             return tensor.clone(memory_format=torch.contiguous_format)
         pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
-        return pinned.copy_(tensor, non_blocking=True)
+        # A lazy view would be resolved on the host, before the bytes had arrived.
+        return pinned.copy_(tensor.resolve_conj().resolve_neg(), non_blocking=True)
 
     gpus = set(stays)
 
