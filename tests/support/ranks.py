@@ -39,7 +39,7 @@ class Ranks:
     def __init__(self, size):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["torch", "torch.distributed"])
-        self.pipes, self.processes = [], []
+        self.size, self.pipes, self.processes = size, [], []
         for _ in range(size):
             ours, theirs = context.Pipe()
             self.processes.append(context.Process(target=_serve, args=[theirs], daemon=True))
@@ -59,12 +59,15 @@ class Ranks:
         """Makes the first `size` processes the default group."""
         self.size = size or len(self.pipes)
         for rank in range(self.size):
-            self.pipes[rank].send((dict(os.environ), _join, (backend, path, rank, self.size)))
+            self.start_one(rank, _join, backend, path, rank, self.size)
         self.results()
 
+    def start_one(self, rank, function, *arguments):
+        self.pipes[rank].send((dict(os.environ), function, arguments))
+
     def start(self, function, *arguments):
-        for pipe in self.pipes[: self.size]:
-            pipe.send((dict(os.environ), function, arguments))
+        for rank in range(self.size):
+            self.start_one(rank, function, *arguments)
 
     def outcomes(self, timeout=120):
         """Each rank's result or exception, and None for one that died."""
