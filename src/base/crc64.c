@@ -139,11 +139,12 @@ static void add_folding_variants(void)
 static void set_up(void)
 {
     make_tables();
-#if ISAL_VERSION >= ISAL_MAKE_VERSION(2, 31, 0)
-    variants[variant_count++] = (ol_crc64_variant){"isa-l", crc64_rocksoft_refl};
-#endif
 #ifdef __x86_64__
     add_folding_variants();
+#endif
+    /* ISA-L comes second because it has no 256-bit routine, which halves its speed on AVX2. */
+#if ISAL_VERSION >= ISAL_MAKE_VERSION(2, 31, 0)
+    variants[variant_count++] = (ol_crc64_variant){"isa-l", crc64_rocksoft_refl};
 #endif
     variants[variant_count++] = (ol_crc64_variant){"table", update_by_table};
 }

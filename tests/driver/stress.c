@@ -75,7 +75,8 @@ static void start(job *work, uint64_t part_size)
 /* One get in five is of an absent object, and one in five is past the end. */
 static void start_get(job *work, unsigned *seed, unsigned longest)
 {
-    *work = (job){.extent = {rand_r(seed) % (SOURCE_SIZE - longest), 1 + rand_r(seed) % longest}};
+    *work = (job){.extent.offset = rand_r(seed) % (SOURCE_SIZE - longest)};
+    work->extent.length = 1 + rand_r(seed) % longest;
     snprintf(work->url, URL_MAX, "%ssource", prefix);
     int kind = rand_r(seed) % 5;
     if (kind == 0) {

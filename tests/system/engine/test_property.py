@@ -87,8 +87,8 @@ class Case:
         else:
             self.server.put(self.key, data, checksum=self.rng.choice([*ALGORITHMS, None]))
 
-    def script(self, operations, action, **options):
-        self.server.on(operations, action, when=lambda r: r.key == self.key, times=1, **options)
+    def script(self, operations, action, times=1, skip=0):
+        self.server.on(operations, action, when=lambda r: r.key == self.key, times=times, skip=skip)
 
     def cover(self, size):
         """Ranges that tile `size` bytes, shuffled."""
@@ -138,18 +138,21 @@ class Case:
             how = rng.choice([faults.close, faults.reset])
             fault = rng.choice([shorten, faults.cut(rng.random(), how)])
             self.script("GetObject", fault, skip=rng.randrange(3))
-        if rng.random() < 0.1:
+        if rng.random() < 0.15:
             self.other = self.data[::-1]
             self.script("GetObject", self.replace, skip=rng.randrange(3))
             self.allowed.add("changed")
+            if rng.random() < 0.5:
+                self.script("GetObject", faults.ignore("if-match"), times=float("inf"))
         elif rng.random() < 0.1:
             self.is_damaged = True
             self.script("GetObject", faults.corrupt_reply)
             self.allowed.add("corrupt")
 
     def replace(self, _request, serve):
+        reply = serve()
         self.server.put(self.key, self.other)
-        return serve()
+        return reply
 
     def start(self, client):
         if self.is_put:
