@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from support.needs import missing
-from support.safetensors_files import BITS, Driver, digest, file_of, framed, tensor
+from support.safetensors_files import BITS, digest, file_of, framed, tensor
 
 FIELDS = '"dtype":"U8","shape":[1],"data_offsets":[0,1]'
 ONE = "{" + FIELDS + "}"
@@ -40,11 +40,6 @@ ODD_HEADERS = [
     f'{{"a":{ONE},"b":["U8",[0],[1,1]],"c":["U8",[0],[0,0]]}}',
     *[b'{"%b":%b}' % (raw, ONE.encode()) for raw in (b"\xc0\x80", b"\xff", b"\xed\xa0\x80")],
 ]
-
-
-@pytest.fixture(scope="module")
-def driver(program):
-    return Driver(program)
 
 
 @pytest.fixture(scope="module")

@@ -5,25 +5,11 @@ import json
 import pytest
 
 from support import faults
-from support.safetensors_files import Driver, digest, file_of, index_of, tensor
-from support.scripted import ScriptedServer
+from support.safetensors_files import digest, file_of, index_of, tensor
 
 INDEX = "m/model.safetensors.index.json"
 USUAL_SHARDS = [f"m/model-0000{n}-of-00003.safetensors" for n in (1, 2, 3)]
 OLD, NEW = ({name: tensor("F32", 100) for name in "abcdef"} for _ in range(2))
-
-
-@pytest.fixture(scope="module")
-def driver(program):
-    return Driver(program)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ScriptedServer() as running:
-        for name, value in running.environment.items():
-            monkeypatch.setenv(name, value)
-        yield running
 
 
 @pytest.fixture

@@ -9,8 +9,7 @@ import zlib
 import pytest
 
 from support import faults
-from support.safetensors_files import Driver, digest, file_of, framed, index_of, tensor
-from support.scripted import ScriptedServer
+from support.safetensors_files import digest, file_of, framed, index_of, tensor
 
 INDEX = "model.safetensors.index.json"
 SHARDS = {
@@ -19,19 +18,6 @@ SHARDS = {
 }
 FIRST, SECOND, THIRD = SHARDS
 MODEL = {name: value for tensors in SHARDS.values() for name, value in tensors.items()}
-
-
-@pytest.fixture(scope="module")
-def driver(program):
-    return Driver(program)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ScriptedServer() as running:
-        for name, value in running.environment.items():
-            monkeypatch.setenv(name, value)
-        yield running
 
 
 @pytest.fixture(params=["s3", "disk"])
