@@ -10,7 +10,7 @@
 #define DEVICE_BYTES (16 * OL_GIB)
 #define JUNK_BYTES (8 * OL_MIB) /* new memory is not zero, but large blocks stay cheap */
 
-typedef enum kind {
+typedef enum memory_kind {
     PLAIN,
     POOLED,
     MANAGED,
@@ -18,11 +18,11 @@ typedef enum kind {
     MAPPED, /* inside a reserved range */
     PINNED,
     REGISTERED
-} kind;
+} memory_kind;
 
 typedef struct allocation {
     ol_link link;
-    kind kind;
+    memory_kind kind;
     int device;
     char *address;
     char *backing;
@@ -46,7 +46,7 @@ static allocation *find(const void *address, bool reserved)
     return NULL;
 }
 
-static uint64_t bytes_of_kinds(kind first, kind last, int device)
+static uint64_t bytes_of_kinds(memory_kind first, memory_kind last, int device)
 {
     uint64_t total = 0;
     OL_LIST_EACH (link, &allocations) {
@@ -112,7 +112,7 @@ static allocation *add(allocation model)
     return made;
 }
 
-static CUresult allocate(kind kind, size_t size, CUdeviceptr *address)
+static CUresult allocate(memory_kind kind, size_t size, CUdeviceptr *address)
 {
     int device = current_context() ? current_context()->device : 0;
     if (size == 0)
@@ -135,7 +135,7 @@ static CUresult allocate(kind kind, size_t size, CUdeviceptr *address)
     return CUDA_SUCCESS;
 }
 
-static CUresult release(const void *address, kind first, kind last)
+static CUresult release(const void *address, memory_kind first, memory_kind last)
 {
     allocation *found = find(address, first == RESERVED);
     if (!found || found->address != address || found->kind < first || found->kind > last)
@@ -154,14 +154,15 @@ void free_allocation(void *address)
         standin_abort("device memory is freed twice");
 }
 
-static CUresult call_allocate(const char *symbol, kind kind, size_t size, CUdeviceptr *address)
+static CUresult call_allocate(const char *symbol, memory_kind kind, size_t size,
+                              CUdeviceptr *address)
 {
     CUresult result = enter(symbol, NEEDS_CONTEXT | UPSETS_CAPTURE);
     return leave(result == CUDA_SUCCESS ? allocate(kind, size, address) : result);
 }
 
 static CUresult call_release(const char *symbol, const void *caller, const void *address,
-                             kind first, kind last)
+                             memory_kind first, memory_kind last)
 {
     CUresult result = enter(symbol, NEEDS_CONTEXT | UPSETS_CAPTURE);
     if (result == CUDA_SUCCESS)
