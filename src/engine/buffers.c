@@ -373,7 +373,7 @@ static objlane_status take_block(objlane_buffer *buffer, bool is_pinned)
                                is_pinned ? OL_PINNED : OL_DEVICE};
     if (is_pinned || !(buffer->flags & OBJLANE_ZEROED) || buffer->size == 0)
         return OBJLANE_OK;
-    ol_piece all = {buffer->place, {.device = OL_HOST}, buffer->size, workspace->device};
+    ol_segment all = {buffer->place, {.device = OL_HOST}, buffer->size, workspace->device};
     return ol_move(workspace, NULL, &all, 1, 0);
 }
 

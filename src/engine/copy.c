@@ -33,7 +33,7 @@ typedef struct copy {
     uint8_t value;
     CUstream stream; /* the caller's, or NULL */
     int device;      /* that stream's */
-    ol_piece *pieces;
+    ol_segment *pieces;
     size_t piece_count;
     objlane_buffer **held;
     size_t held_count;
@@ -122,8 +122,8 @@ static uint64_t gdr_weight_of(const cursor *to, const cursor *from, uint64_t len
 
 static objlane_status add_piece(copy *self, cursor *to, cursor *from)
 {
-    ol_piece piece = {to->place, from->place, to->left,
-                      to->place.device != OL_HOST ? to->place.device : from->place.device};
+    ol_segment piece = {to->place, from->place, to->left,
+                        to->place.device != OL_HOST ? to->place.device : from->place.device};
     if (!self->is_fill) {
         piece.length = ol_min(to->left, from->left);
         uintptr_t high = ol_max((uintptr_t)to->place.memory, (uintptr_t)from->place.memory);
@@ -174,7 +174,7 @@ static objlane_status locate_stream(copy *self)
 
 static objlane_status assign_pieces(copy *self)
 {
-    for (ol_piece *piece = self->pieces; piece < self->pieces + self->piece_count; piece++) {
+    for (ol_segment *piece = self->pieces; piece < self->pieces + self->piece_count; piece++) {
         if (piece->device == OL_HOST) {
             self->host_pieces++;
             continue;
@@ -238,7 +238,7 @@ static objlane_status move_on_host(const copy *self)
 {
     objlane_status status = ask_stream(self, true);
     for (size_t i = 0; i < self->piece_count && status == OBJLANE_OK; i++) {
-        const ol_piece *piece = &self->pieces[i];
+        const ol_segment *piece = &self->pieces[i];
         if (piece->device == OL_HOST && self->is_fill)
             memset(piece->to.memory, self->value, piece->length);
         else if (piece->device == OL_HOST)
@@ -284,11 +284,11 @@ static objlane_status move(copy *self)
 /* Each span adds at most one piece and one buffer. */
 static objlane_status cut_and_move(copy *self, cursor *to, cursor *from)
 {
-    ol_piece few_pieces[FEW_SPANS];
+    ol_segment few_pieces[FEW_SPANS];
     objlane_buffer *few_held[FEW_SPANS];
     size_t most = to->count + from->count;
     bool is_few = most <= FEW_SPANS;
-    self->pieces = is_few ? few_pieces : reallocarray(NULL, most, sizeof(ol_piece));
+    self->pieces = is_few ? few_pieces : reallocarray(NULL, most, sizeof(ol_segment));
     self->held = is_few ? few_held : reallocarray(NULL, most, sizeof(void *));
     objlane_status status =
         self->pieces && self->held ? cut_pieces(self, to, from) : ol_fail_no_memory();
@@ -302,6 +302,7 @@ static objlane_status cut_and_move(copy *self, cursor *to, cursor *from)
     }
     self->pieces = NULL;
     self->held = NULL;
+    self->held_count = 0;
     return status;
 }
 

@@ -363,10 +363,10 @@ static objlane_status take_filled(objlane_scope *scope, const void *bytes, uint6
     status = ol_pool_take(&workspace->device_pool, size, stream, block);
     if (status == OBJLANE_OK && size > 0) {
         /* Pinned bytes count as pageable too, so that they are read now. */
-        ol_piece all = {{(*block)->memory, workspace->device, OL_DEVICE},
-                        {(char *)bytes, OL_HOST, OL_PAGEABLE},
-                        size,
-                        workspace->device};
+        ol_segment all = {{(*block)->memory, workspace->device, OL_DEVICE},
+                          {(char *)bytes, OL_HOST, OL_PAGEABLE},
+                          size,
+                          workspace->device};
         status = ol_move(workspace, stream, &all, 1, 0);
         if (status != OBJLANE_OK)
             add_scratch(scope, *block);

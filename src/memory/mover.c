@@ -37,7 +37,7 @@ static bool kernel_reaches(const ol_place *place, int device)
     return place->device == OL_HOST ? place->kind != OL_REGISTERED : place->device == device;
 }
 
-static bool suits_kernel(const ol_piece *piece)
+static bool suits_kernel(const ol_segment *piece)
 {
     return piece->length <= LARGEST_KERNEL_PIECE && kernel_reaches(&piece->to, piece->device) &&
            kernel_reaches(&piece->from, piece->device);
@@ -145,7 +145,7 @@ static char *claim(mover *self, const char *other_side, uint64_t length)
     return space;
 }
 
-static objlane_status add_entry(mover *self, const ol_piece *piece, uint64_t at, uint32_t length)
+static objlane_status add_entry(mover *self, const ol_segment *piece, uint64_t at, uint32_t length)
 {
     bool is_upload = is_pageable(&piece->from);
     bool is_download = is_pageable(&piece->to);
@@ -169,7 +169,7 @@ static objlane_status add_entry(mover *self, const ol_piece *piece, uint64_t at,
     return entry.is_queued ? queue(self, entry.to, entry.from, length) : OBJLANE_OK;
 }
 
-static objlane_status add_piece(mover *self, const ol_piece *piece)
+static objlane_status add_piece(mover *self, const ol_segment *piece)
 {
     if (!is_pageable(&piece->to) && !is_pageable(&piece->from) &&
         !(self->kernel && suits_kernel(piece)))
@@ -182,11 +182,11 @@ static objlane_status add_piece(mover *self, const ol_piece *piece)
 }
 
 /* Chooses whether to use the kernel, and which trays. */
-static objlane_status prepare(mover *self, const ol_piece *pieces, size_t count)
+static objlane_status prepare(mover *self, const ol_segment *pieces, size_t count)
 {
     uint64_t tray_bytes = 0;
     size_t kernel_pieces = 0;
-    for (const ol_piece *piece = pieces; piece < pieces + count; piece++) {
+    for (const ol_segment *piece = pieces; piece < pieces + count; piece++) {
         if (piece->device != self->workspace->device)
             continue;
         kernel_pieces += suits_kernel(piece);
@@ -221,7 +221,7 @@ static objlane_status finish(mover *self, objlane_status status, bool must_wait)
     return status;
 }
 
-objlane_status ol_move(ol_workspace *workspace, CUstream stream, const ol_piece *pieces,
+objlane_status ol_move(ol_workspace *workspace, CUstream stream, const ol_segment *pieces,
                        size_t count, uint8_t fill)
 {
     mover self = {.workspace = workspace, .stream = stream, .fill = fill};

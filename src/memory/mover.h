@@ -11,17 +11,17 @@ typedef struct ol_place {
     ol_memory_kind kind;
 } ol_place;
 
-typedef struct ol_piece {
+typedef struct ol_segment {
     ol_place to;
     ol_place from; /* its memory is NULL in a fill */
     uint64_t length;
     int device; /* the GPU that carries it out, or OL_HOST */
-} ol_piece;
+} ol_segment;
 
 /* Queues on `stream` the pieces that are for the workspace's GPU, whose context is current.
  * Pageable memory is finished with on return. With a NULL stream, and after a failure, all memory
  * is. */
-objlane_status ol_move(ol_workspace *workspace, CUstream stream, const ol_piece *pieces,
+objlane_status ol_move(ol_workspace *workspace, CUstream stream, const ol_segment *pieces,
                        size_t count, uint8_t fill);
 
 #endif

@@ -1,0 +1,10 @@
+# Built where the CUDA toolkit has cuBLAS.
+find_package(CUDAToolkit QUIET)
+if(TARGET CUDA::cublas)
+  add_executable(example_matmul matmul.c)
+  set_target_properties(example_matmul PROPERTIES OUTPUT_NAME matmul)
+  target_link_libraries(example_matmul PRIVATE objlane::objlane CUDA::cublas)
+  add_dependencies(examples example_matmul)
+  add_test(NAME gpu_matmul COMMAND example_matmul ${CMAKE_CURRENT_BINARY_DIR}/matrices 1024 8)
+  set_tests_properties(gpu_matmul PROPERTIES LABELS "device;gpu" TIMEOUT 120)
+endif()
