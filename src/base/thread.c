@@ -35,6 +35,15 @@ objlane_status ol_thread_start(pthread_t *thread, const char *name, void *(*run)
     return OBJLANE_OK;
 }
 
+void ol_busy_mutex_init(pthread_mutex_t *mutex)
+{
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
+    pthread_mutex_init(mutex, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+}
+
 void ol_condition_init(pthread_cond_t *condition)
 {
     pthread_condattr_t attributes;

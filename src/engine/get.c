@@ -141,6 +141,7 @@ static objlane_status check_version(ol_get *get, const ol_version *version)
         ol_copy_string(result->version_id, sizeof result->version_id, version->version_id);
         ol_copy_string(get->last_modified, sizeof get->last_modified, version->last_modified);
     }
+    get->has_etag = *result->etag != '\0';
     get->is_pinned = true;
     return OBJLANE_OK;
 }
@@ -165,6 +166,7 @@ static objlane_status learn_size(ol_get *get, uint64_t size)
     if (size < plan->end)
         stop_at(get, size);
     get->may_verify &= size <= plan->end;
+    get->has_size = true;
     return OBJLANE_OK;
 }
 
@@ -190,6 +192,10 @@ static void narrow_checksums(ol_get *get, const ol_stored_checksum *stored)
 objlane_status ol_get_pin(ol_get *get, const ol_version *version)
 {
     objlane_operation *operation = &get->operation;
+    if (!version->checksum && get->has_etag && get->has_size &&
+        version->size == operation->result.object_size &&
+        strcmp(version->etag, operation->result.etag) == 0)
+        return OBJLANE_OK;
     ol_scheduler_lock(operation->scheduler);
     objlane_status status = check_version(get, version);
     if (status == OBJLANE_OK && version->size != operation->result.object_size &&

@@ -31,8 +31,13 @@ typedef struct ol_get {
      * one the store has. */
     atomic_uint checksums;
 
-    /* Under the scheduler's lock. The version being read is the result's ETag and size. */
-    bool is_pinned;
+    /* Written under the scheduler's lock. The version being read is the result's ETag and size,
+     * each of which never changes once it is known, and may then be read without the lock. */
+    atomic_bool is_pinned;
+    atomic_bool has_etag;
+    atomic_bool has_size;
+
+    /* Under the scheduler's lock. */
     char last_modified[OL_HTTP_DATE_MAX];
     uint64_t refused_at; /* the lowest offset that the server called past the end */
     ol_survey survey;
@@ -98,6 +103,9 @@ objlane_status ol_get_part_place(ol_get_part *part, uint64_t length, ol_fill_fn 
 
 /* Takes the next bytes off the network, and places or holds them. */
 objlane_status ol_get_part_receive(ol_get_part *part, const char *data, size_t length);
+
+/* Where up to *length of those bytes can arrive so that they need no copy, or NULL. */
+char *ol_get_part_offer_room(ol_get_part *part, size_t *length);
 
 /* The offset of the next byte to come. */
 uint64_t ol_get_part_position(const ol_get_part *part);

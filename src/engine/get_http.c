@@ -32,22 +32,12 @@ static void init_call(ol_get_part *part, const ol_call_hooks *hooks, const char 
     ol_headers_add_all(&call->headers, &call->target->customer_key);
 }
 
-static bool is_pinned(const ol_get *get, char etag[sizeof get->operation.result.etag])
-{
-    ol_scheduler_lock(get->operation.scheduler);
-    bool answer = get->is_pinned;
-    ol_copy_string(etag, sizeof get->operation.result.etag, get->operation.result.etag);
-    ol_scheduler_unlock(get->operation.scheduler);
-    return answer;
-}
-
 /* A weak ETag never satisfies If-Match, so such replies can only be compared. */
 static void add_condition(ol_get_part *part, ol_headers *headers)
 {
     const ol_get *get = ol_get_of(&part->task);
-    char pinned[sizeof get->operation.result.etag];
-    part->follows_pin = is_pinned(get, pinned);
-    const char *etag = *pinned ? pinned : get->operation.target->if_match;
+    part->follows_pin = get->is_pinned;
+    const char *etag = get->has_etag ? get->operation.result.etag : get->operation.target->if_match;
     if (etag && !ol_starts_with(etag, "W/"))
         ol_headers_add(headers, "if-match", etag);
 }
@@ -159,6 +149,11 @@ static objlane_status receive_part(ol_call *call, const char *data, size_t lengt
     return OBJLANE_PENDING;
 }
 
+static char *offer_room(ol_call *call, size_t *length)
+{
+    return ol_get_part_offer_room(part_of(call), length);
+}
+
 static bool is_part_complete(ol_call *call)
 {
     ol_get_part *part = part_of(call);
@@ -206,6 +201,7 @@ static bool needs_no_more(ol_call *call)
 static const ol_call_hooks part_hooks = {.prepare = prepare_part,
                                          .accept = accept_part,
                                          .receive = receive_part,
+                                         .offer_room = offer_room,
                                          .is_complete = is_part_complete,
                                          .needs_no_more = needs_no_more,
                                          .done = end_part};

@@ -10,6 +10,9 @@
 /* Small enough to be checksummed from the cache, and to notice a cancellation. */
 #define LARGEST_STEP OL_MIB
 
+/* Shorter pieces are cheaper copied out of one large read than read one by one. */
+#define SMALLEST_DIRECT_PIECE (32 * OL_KIB)
+
 /* Every lane adds to the same counter, so a large transfer reports in batches. */
 #define LARGEST_UNREPORTED (256 * OL_KIB)
 
@@ -81,7 +84,9 @@ typedef struct bytes_at {
 static objlane_status fill_from_memory(void *context, uint64_t offset, char *room, size_t length)
 {
     const bytes_at *bytes = context;
-    memcpy(room, bytes->data + (offset - bytes->offset), length);
+    const char *data = bytes->data + (offset - bytes->offset);
+    if (data != room)
+        memcpy(room, data, length);
     return OBJLANE_OK;
 }
 
@@ -127,6 +132,21 @@ objlane_status ol_get_part_receive(ol_get_part *part, const char *data, size_t l
             return status;
     }
     return place_bytes(part, data, length);
+}
+
+char *ol_get_part_offer_room(ol_get_part *part, size_t *length)
+{
+    const ol_cursor *cursor = &part->cursor;
+    if (part->holding_claim > 0 || cursor->position == cursor->end || ol_cursor_in_gap(cursor) ||
+        cursor->piece->length < SMALLEST_DIRECT_PIECE)
+        return NULL;
+    *length = ol_min(ol_min(ol_cursor_run(cursor), *length), LARGEST_STEP);
+    char *room = ol_cursor_memory(cursor);
+    /* Placing the bytes reserves the same room again, and reports a failure. */
+    bool has_room = cursor->piece->device == OL_HOST ||
+                    ol_stager_reserve(ol_lane_stager(part->task.lane), cursor->piece->device, &room,
+                                      length) == OBJLANE_OK;
+    return has_room ? room : NULL;
 }
 
 uint64_t ol_get_part_position(const ol_get_part *part)

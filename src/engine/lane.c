@@ -142,7 +142,8 @@ static void free_lane(ol_lane *lane)
     free(lane);
 }
 
-objlane_status ol_lane_create(const ol_lane_settings *settings, unsigned index, ol_lane **lane)
+objlane_status ol_lane_create(const ol_lane_settings *settings, bool is_worker, unsigned index,
+                              ol_lane **lane)
 {
     ol_lane *made = calloc(1, sizeof *made);
     if (!made)
@@ -155,7 +156,8 @@ objlane_status ol_lane_create(const ol_lane_settings *settings, unsigned index, 
     ol_list_init(&made->landing);
     objlane_status status = ol_loop_create(settings->idle_connections, &made->loop);
     if (status == OBJLANE_OK)
-        status = ol_stager_create(settings->slot_size, settings->counters, &made->stager);
+        status =
+            ol_stager_create(settings->slot_size, is_worker, settings->counters, &made->stager);
     if (status == OBJLANE_OK)
         status = ol_thread_start(&made->thread, "objlane-io", run_lane, made);
     if (status != OBJLANE_OK) {
@@ -177,6 +179,11 @@ void ol_lane_destroy(ol_lane *lane)
 unsigned ol_lane_index(const ol_lane *lane)
 {
     return lane->index;
+}
+
+bool ol_lane_is_current(const ol_lane *lane)
+{
+    return lane == current_lane;
 }
 
 void ol_lane_give(ol_lane *lane, ol_task *task)

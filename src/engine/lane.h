@@ -14,12 +14,14 @@ typedef struct ol_lane_settings {
     size_t idle_connections;
 } ol_lane_settings;
 
-objlane_status ol_lane_create(const ol_lane_settings *settings, unsigned index, ol_lane **lane);
+objlane_status ol_lane_create(const ol_lane_settings *settings, bool is_worker, unsigned index,
+                              ol_lane **lane);
 
 /* Ends the thread of a lane that has no tasks. */
 void ol_lane_destroy(ol_lane *lane);
 
 unsigned ol_lane_index(const ol_lane *lane);
+bool ol_lane_is_current(const ol_lane *lane);
 
 /* From any thread. */
 void ol_lane_give(ol_lane *lane, ol_task *task);

@@ -63,8 +63,9 @@ static objlane_status fetch_page(const lister *state, ol_listing *page)
     ol_call call;
     ol_errand_init(&call, state->client, state->target, "GET");
     call.is_for_bucket = true;
+    call.expected_root = "List";
     call.reply_limit = LISTING_LIMIT;
-    call.size = OL_MIB;
+    call.size = 256 * OL_KIB;
     if (state->token)
         ol_call_add_query(&call, "continuation-token", state->token);
     if (*url->bucket) {

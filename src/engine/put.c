@@ -287,10 +287,10 @@ static const char *step_name(ol_stage stage)
         return "checking the condition";
     case OL_STAGE_BEGIN:
         return "starting the upload";
-    case OL_STAGE_SINGLE:
-        return "sending the object";
-    default:
+    case OL_STAGE_COMMIT:
         return "completing the upload";
+    default:
+        return "writing the object";
     }
 }
 

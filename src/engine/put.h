@@ -6,7 +6,7 @@
 #define OL_ENGINE_PUT_H
 
 #include "engine/operation.h"
-#include "memory/stager.h"
+#include "memory/reader.h"
 #include "store/file/draft.h"
 #include "store/s3/chunked.h"
 #include "store/s3/multipart.h"
@@ -64,7 +64,7 @@ typedef struct ol_put_task {
     objlane_checksum sent_checksum;
     bool has_trailer;
 
-    ol_source source;
+    ol_reader reader;
     uint64_t checksum; /* of the bytes read so far */
     uint64_t bytes_read;
     uint64_t reported_bytes;
@@ -96,7 +96,8 @@ typedef struct ol_put {
     bool has_succeeded;
     bool is_whole_by_rdma; /* these two are set by OL_STAGE_ROUTE */
     bool is_by_rdma_session;
-    ol_error doubt; /* the failure that OL_STAGE_CONFIRM looks into */
+    ol_error doubt;    /* the failure that OL_STAGE_CONFIRM looks into */
+    bool was_answered; /* every attempt at that write was */
     /* Runs every stage but OL_STAGE_PARTS, so that cleaning up needs no allocation. */
     ol_put_task step;
 } ol_put;
@@ -123,14 +124,14 @@ objlane_status ol_put_claim_parts(ol_put *put);
 /* Under the scheduler's lock: the first stage that writes, on the route now chosen. */
 ol_stage ol_put_first_write(const ol_put *put);
 
-objlane_status ol_put_settle(ol_task *task, objlane_status status);
+objlane_status ol_put_settle(ol_task *base, objlane_status status);
 
 /* ---- put_source.c: reading a task's range ---- */
 
-/* Goes to the start of the range. ol_source_close() ends the reading. */
+/* Goes to the start of the range. ol_reader_close() ends the reading. */
 void ol_put_task_rewind(ol_put_task *task);
 
-/* Gives the next bytes as ol_source_read() does, and stops when the operation does. */
+/* Gives the next bytes as ol_reader_read() does, and stops when the operation does. */
 objlane_status ol_put_task_read(ol_put_task *task, const char **data, size_t *length);
 
 /* Adds what was read to the operation's progress, each byte once however often it is sent. */

@@ -19,9 +19,11 @@ static objlane_status write_range(ol_put_task *task, const objlane_upload *uploa
             task->checksum = ol_crc_update(upload->checksum, task->checksum, data, length);
         if (status == OBJLANE_OK)
             status = ol_draft_write(&upload->draft, offset, data, length);
+        if (status == OBJLANE_OK)
+            status = ol_reader_read_ahead(&task->reader);
         ol_put_task_report(task);
     }
-    ol_source_close(&task->source);
+    ol_reader_close(&task->reader);
     ol_draft_release_range(&upload->draft, task->range.position, size);
     return status;
 }

@@ -64,7 +64,8 @@ static objlane_status send_body(ol_call *call, char *buffer, size_t capacity, si
         }
         size_t step = ol_min(room, capacity - *length);
         /* Rather than wait for the GPU, send what there is while the next slot fills. */
-        if (step == 0 || (task->bytes_read > read_before && ol_source_is_drained(&task->source)))
+        if (step == 0 ||
+            (task->bytes_read > read_before && ol_reader_is_between_slots(&task->reader)))
             break;
         objlane_status status = copy_payload(task, buffer + *length, &step);
         if (status != OBJLANE_OK)
@@ -72,7 +73,7 @@ static objlane_status send_body(ol_call *call, char *buffer, size_t capacity, si
         *length += step;
     }
     ol_put_task_report(task);
-    return ol_source_read_ahead(&task->source);
+    return ol_reader_read_ahead(&task->reader);
 }
 
 /* A header comes before the bytes that it covers, so they are read twice. */
@@ -85,8 +86,10 @@ static objlane_status compute_checksum(ol_put_task *task, objlane_checksum kind)
         const char *data = NULL;
         size_t length = OL_MIB;
         status = ol_put_task_read(task, &data, &length);
-        if (status == OBJLANE_OK)
+        if (status == OBJLANE_OK) {
             task->checksum = ol_crc_update(kind, task->checksum, data, length);
+            status = ol_reader_read_ahead(&task->reader);
+        }
     }
     return status;
 }
@@ -150,12 +153,12 @@ static objlane_status read_write(ol_put_task *task, objlane_status status)
     if (status == OBJLANE_OK)
         return ol_put_read_reply(call, task->sent_checksum, object_checksum(task),
                                  &put->operation.result);
-    bool is_conflict = call->exchange.status == 412 ||
-                       strcmp(ol_text_string(&call->error_code), "NoSuchUpload") == 0;
+
     if (call->exchange.status == 412 && (call->target->flags & OBJLANE_CREATE_ONLY))
         status = ol_fail(OBJLANE_ERR_EXISTS, "the object already exists (HTTP 412)");
-    if (!call->may_have_acted && !(is_conflict && call->may_have_failed_late))
+    if (!call->may_have_acted && !call->may_have_failed_late)
         return status;
+    put->was_answered = !call->may_have_acted;
     ol_error_keep(&put->doubt, status);
     return OBJLANE_ERR_UNCERTAIN;
 }
@@ -174,10 +177,11 @@ static objlane_status read_confirmation(ol_put_task *task, objlane_status status
         return ol_put_read_reply(&task->call, upload->checksum, upload->sum.value,
                                  &put->operation.result);
     objlane_status doubted = ol_error_raise(&put->doubt);
-    if (status == OBJLANE_OK && differs &&
-        (doubted == OBJLANE_ERR_EXISTS || doubted == OBJLANE_ERR_CHANGED))
-        return doubted;
-    return OBJLANE_ERR_UNCERTAIN;
+    /* An attempt that was never answered may yet take effect, unless its condition now fails. */
+    bool is_absent = status == OBJLANE_ERR_NOT_FOUND || (status == OBJLANE_OK && differs);
+    bool is_final =
+        put->was_answered || doubted == OBJLANE_ERR_EXISTS || doubted == OBJLANE_ERR_CHANGED;
+    return is_absent && is_final ? doubted : OBJLANE_ERR_UNCERTAIN;
 }
 
 static objlane_status read_reply(ol_put_task *task, objlane_status status)
@@ -208,7 +212,7 @@ static objlane_status read_reply(ol_put_task *task, objlane_status status)
 static void end_task(ol_call *call, objlane_status status)
 {
     ol_put_task *task = task_of(call);
-    ol_source_close(&task->source);
+    ol_reader_close(&task->reader);
     bool carried_checksum = task->sent_checksum != OBJLANE_CHECKSUM_NONE &&
                             task->stage >= OL_STAGE_BEGIN && task->stage <= OL_STAGE_SINGLE;
     task->was_checksum_refused = status != OBJLANE_OK && status != OBJLANE_ERR_CANCELLED &&

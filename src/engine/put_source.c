@@ -4,8 +4,9 @@
 
 void ol_put_task_rewind(ol_put_task *task)
 {
-    ol_source_close(&task->source);
-    ol_source_open(&task->source, ol_lane_stager(task->task.lane), &task->range);
+    ol_reader_close(&task->reader);
+    ol_reader_open(&task->reader, ol_stager_outbound(ol_lane_stager(task->task.lane)),
+                   &task->range);
     task->bytes_read = 0;
 }
 
@@ -13,7 +14,7 @@ objlane_status ol_put_task_read(ol_put_task *task, const char **data, size_t *le
 {
     if (atomic_load(&task->task.operation->is_stopping))
         return ol_fail(OBJLANE_ERR_CANCELLED, "cancelled");
-    objlane_status status = ol_source_read(&task->source, data, length);
+    objlane_status status = ol_reader_read(&task->reader, data, length);
     if (status == OBJLANE_OK)
         task->bytes_read += *length;
     return status;

@@ -91,7 +91,7 @@ static void set_sizes(ol_scheduler *scheduler, const objlane_options *options)
         /* The connections left over are for operations that a stalled one would keep waiting. */
         ol_pace_init(&scheduler->queues[id].pace,
                      (unsigned)ol_max((uint64_t)WINDOW_PER_LANE * threads, LEAST_WINDOW),
-                     connections - connections / 8);
+                     (unsigned)ol_max(connections - ol_divide_up(connections, 8), 1));
     }
 }
 
@@ -106,7 +106,7 @@ objlane_status ol_scheduler_create(objlane_client *client, const objlane_options
     if (!made)
         return ol_fail_no_memory();
     atomic_init(&made->references, 1);
-    pthread_mutex_init(&made->lock, NULL);
+    ol_busy_mutex_init(&made->lock);
     ol_condition_init(&made->any_ended);
     ol_list_init(&made->unfinished);
     ol_list_init(&made->concluding);
@@ -248,18 +248,20 @@ static bool has_room(const objlane_operation *operation, ol_work work)
            (operation->running == 0 && ol_now() > own->moved_at + STALLED_AFTER);
 }
 
-/* The least loaded lane. The lowest wins a tie, so light use stays on one warm connection. */
+/* The least loaded lane. A tie goes to this thread, which needs no waking, and else to the lowest,
+ * so that light use stays on one warm connection. */
 static objlane_status choose_lane(ol_scheduler *scheduler, pool *from, unsigned *index)
 {
     *index = 0;
     for (unsigned i = 1; i < from->started; i++) {
-        if (from->loads[i] < from->loads[*index])
+        if (from->loads[i] < from->loads[*index] ||
+            (from->loads[i] == from->loads[*index] && ol_lane_is_current(from->lanes[i])))
             *index = i;
     }
     if (from->started == from->size || (from->started > 0 && from->loads[*index] == 0))
         return OBJLANE_OK;
-    objlane_status status =
-        ol_lane_create(&scheduler->lane_settings, from->started, &from->lanes[from->started]);
+    objlane_status status = ol_lane_create(&scheduler->lane_settings, from == &scheduler->workers,
+                                           from->started, &from->lanes[from->started]);
     if (status == OBJLANE_OK)
         *index = from->started++;
     return from->started > 0 ? OBJLANE_OK : status;

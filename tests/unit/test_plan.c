@@ -67,7 +67,8 @@ static void a_limit_keeps_overlapping_extents_that_start_before_it(void **state)
 static void bad_extents_are_named(void **state)
 {
     (void)state;
-    const objlane_extent bad[] = {{UINT64_MAX - 1, 5, memory}, {0, UINT64_MAX, memory}, {0, 1, NULL}};
+    const objlane_extent bad[] = {
+        {UINT64_MAX - 1, 5, memory}, {0, UINT64_MAX, memory}, {0, 1, NULL}};
     for (size_t i = 0; i < OL_COUNT_OF(bad); i++) {
         const objlane_extent extents[] = {{0, 1, memory}, bad[i]};
         ol_plan plan;
@@ -83,7 +84,8 @@ static void checksums_of_parts_add_up_in_any_order(void **state)
     for (size_t i = 0; i < sizeof memory; i++)
         memory[i] = (char)(i * 131 >> 3);
     const size_t parts[][2] = {{1000, 1001}, {3000, 4096}, {100, 1000}, {1001, 3000}};
-    for (objlane_checksum kind = OBJLANE_CHECKSUM_CRC64NVME; kind <= OBJLANE_CHECKSUM_CRC32; kind++) {
+    for (objlane_checksum kind = OBJLANE_CHECKSUM_CRC64NVME; kind <= OBJLANE_CHECKSUM_CRC32;
+         kind++) {
         ol_checksum_sum sum = {0};
         for (size_t i = 0; i < OL_COUNT_OF(parts); i++) {
             uint64_t crc = ol_crc_update(kind, 0, memory + parts[i][0], parts[i][1] - parts[i][0]);

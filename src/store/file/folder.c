@@ -52,7 +52,8 @@ objlane_status ol_folder_remove_entry(const char *path)
 }
 
 typedef struct walk {
-    ol_text path; /* of the entry being visited */
+    ol_text path;     /* of the entry being visited */
+    ol_error failure; /* the first; an unreadable entry does not hide those after it */
     bool is_recursive;
     bool has_ended;
     objlane_list_fn *visit;
@@ -112,17 +113,16 @@ static objlane_status visit_entries(walk *state, const ancestor *folder)
     int count = scandir(state->path.data, &entries, is_entry, compare_names);
     if (count < 0)
         return ol_fail_errno(errno, "cannot read the folder %s", state->path.data);
-    objlane_status status = OBJLANE_OK;
     size_t folder_length = state->path.length;
     for (int i = 0; i < count; i++) {
         state->path.length = folder_length;
         ol_text_add(&state->path, entries[i]->d_name);
         free(entries[i]);
-        if (status == OBJLANE_OK && !state->has_ended)
-            status = visit_path(state, folder);
+        if (!state->has_ended)
+            ol_error_keep(&state->failure, visit_path(state, folder));
     }
     free(entries);
-    return status;
+    return OBJLANE_OK;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as above
@@ -156,7 +156,9 @@ objlane_status ol_folder_walk(const char *path, bool is_recursive, objlane_list_
 {
     walk state = {.is_recursive = is_recursive, .visit = visit, .context = context};
     ol_text_add(&state.path, path);
-    objlane_status status = visit_path(&state, NULL);
+    ol_error_keep(&state.failure, visit_path(&state, NULL));
+    objlane_status status = ol_error_raise(&state.failure);
+    ol_error_clear(&state.failure);
     ol_text_free(&state.path);
     return status;
 }

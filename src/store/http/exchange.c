@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "store/http/bypass.h"
+
 #define HEADER_LIMIT (128 * OL_KIB)
 
 static size_t abandon(ol_exchange *exchange, objlane_status status, size_t answer)
@@ -21,6 +23,7 @@ static void read_status_line(ol_exchange *exchange, const char *line, size_t len
     at += strspn(at, " ");
     uint64_t status = 0;
     exchange->announced_status = ol_scan_u64(&at, &status) && status < 1000 ? (int)status : 0;
+    exchange->bypass.may_reuse = ol_starts_with(copy, "HTTP/1.1");
     ol_headers_reset(&exchange->reply);
 }
 
@@ -29,12 +32,14 @@ static objlane_status end_headers(ol_exchange *exchange)
     int status = exchange->announced_status;
     bool is_followed = exchange->follows_redirects && status / 100 == 3 &&
                        *ol_headers_find(&exchange->reply, "location");
+    exchange->redirects += is_followed;
     if (status < 200 || is_followed)
         return OBJLANE_OK;
     if (exchange->reply.packed.failed)
         return ol_fail_no_memory();
     exchange->status = status;
     exchange->replied_at = ol_now();
+    ol_bypass_consider(exchange);
     return exchange->hooks->headers(exchange);
 }
 
@@ -113,9 +118,21 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
 {
     (void)purpose;
     ol_exchange *exchange = context;
-    int descriptor = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    int descriptor = ol_bypass_find_idle(exchange);
+    if (descriptor < 0)
+        descriptor = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
     exchange->socket_errno = descriptor < 0 ? errno : 0;
     return descriptor < 0 ? CURL_SOCKET_BAD : descriptor;
+}
+
+static int on_socket_opened(void *context, curl_socket_t descriptor, curlsocktype purpose)
+{
+    (void)purpose;
+    ol_bypass *bypass = &((ol_exchange *)context)->bypass;
+    if (descriptor != bypass->given_socket)
+        return CURL_SOCKOPT_OK;
+    bypass->given_socket = -1;
+    return CURL_SOCKOPT_ALREADY_CONNECTED;
 }
 
 static void on_end(ol_transfer *transfer, CURLcode code)
@@ -173,12 +190,15 @@ static void set_callbacks(ol_exchange *exchange)
     curl_easy_setopt(easy, CURLOPT_PREREQDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, exchange);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_socket_opened);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, exchange->curl_message);
 }
 
 /* Options that take a string copy it, and so can fail. Returns whether all were set. */
-static bool set_connection(CURL *easy, const ol_exchange_request *request)
+static bool set_connection(ol_exchange *exchange, const ol_exchange_request *request)
 {
+    CURL *easy = exchange->transfer.easy;
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     /* HTTP/2 would squeeze the parallel requests into one connection. */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -186,7 +206,7 @@ static bool set_connection(CURL *easy, const ol_exchange_request *request)
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     /* Each new connection picks one of the name's addresses afresh. */
     curl_easy_setopt(easy, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
-    curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0L);
+    curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, ol_bypass_has_idle(exchange) ? 60L : 0L);
     const struct {
         CURLoption option;
         const char *value;
@@ -230,7 +250,8 @@ static long buffer_size(const ol_loop *loop, uint64_t size)
 static bool set_request(ol_exchange *exchange, const ol_exchange_request *request)
 {
     CURL *easy = exchange->transfer.easy;
-    long buffer = buffer_size(exchange->loop, request->size);
+    long buffer =
+        buffer_size(exchange->loop, exchange->bypass.is_wanted ? 48 * OL_KIB : request->size);
     if (request->has_body) {
         curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
         curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->size);
@@ -260,13 +281,13 @@ objlane_status ol_exchange_start(ol_exchange *exchange, const ol_exchange_reques
                               .follows_redirects = request->follows_redirects,
                               .body_size = request->has_body ? request->size : 0,
                               .started_at = ol_now()};
+    ol_bypass_prepare(exchange, request);
     objlane_status status = list_headers(exchange, request->headers);
     if (status == OBJLANE_OK)
         status = ol_transfer_open(exchange->loop, &exchange->transfer);
     if (status == OBJLANE_OK) {
         set_callbacks(exchange);
-        bool is_set =
-            set_connection(exchange->transfer.easy, request) && set_request(exchange, request);
+        bool is_set = set_connection(exchange, request) && set_request(exchange, request);
         status =
             is_set ? ol_transfer_add(exchange->loop, &exchange->transfer) : ol_fail_no_memory();
     }
@@ -277,13 +298,14 @@ objlane_status ol_exchange_start(ol_exchange *exchange, const ol_exchange_reques
 
 bool ol_exchange_is_open(const ol_exchange *exchange)
 {
-    return exchange->transfer.easy != NULL;
+    return exchange->transfer.easy != NULL || exchange->bypass.is_active;
 }
 
 uint64_t ol_exchange_progress(const ol_exchange *exchange)
 {
     curl_off_t uploaded = 0;
-    curl_easy_getinfo(exchange->transfer.easy, CURLINFO_SIZE_UPLOAD_T, &uploaded);
+    if (exchange->transfer.easy)
+        curl_easy_getinfo(exchange->transfer.easy, CURLINFO_SIZE_UPLOAD_T, &uploaded);
     return (uint64_t)uploaded + exchange->header_bytes + exchange->body_received;
 }
 
@@ -295,6 +317,8 @@ bool ol_exchange_was_sent(const ol_exchange *exchange)
 
 void ol_exchange_close(ol_exchange *exchange)
 {
+    if (ol_exchange_is_open(exchange))
+        ol_bypass_close(exchange);
     ol_transfer_close(exchange->loop, &exchange->transfer);
     curl_slist_free_all(exchange->sent_headers);
     exchange->sent_headers = NULL;

@@ -12,6 +12,8 @@ typedef struct ol_exchange_hooks {
     /* The final reply's status and headers are in. */
     objlane_status (*headers)(ol_exchange *exchange);
     objlane_status (*receive)(ol_exchange *exchange, const char *data, size_t length);
+    /* Where up to *length of the next bytes should be when `receive` gets them, or NULL. */
+    char *(*offer_room)(ol_exchange *exchange, size_t *length);
     objlane_status (*send)(ol_exchange *exchange, char *buffer, size_t capacity, size_t *length);
     /* libcurl is sending the request again, because a reused connection turned out dead. */
     void (*rewind)(ol_exchange *exchange);
@@ -27,11 +29,26 @@ typedef struct ol_exchange_request {
     bool has_body;
     uint64_t size; /* of that body, or else about that of the reply */
     bool follows_redirects;
+    bool wants_bypass;   /* `offer_room` can save a copy of the reply's body */
     const char *proxy;   /* empty for none */
     const char *ca_file; /* any of these three may be NULL */
     const char *ca_directory;
     const char *interface;
 } ol_exchange_request;
+
+/* The state of bypass.c. */
+typedef struct ol_bypass {
+    char origin[OL_ORIGIN_MAX]; /* empty unless the connection is plain TCP to the server */
+    bool is_wanted;
+    bool is_active;
+    bool may_reuse;      /* the server keeps the connection open */
+    bool was_given_idle; /* libcurl was handed one of the idle sockets */
+    int given_socket;
+    int low_water;
+    uint64_t body_size;
+    ol_watch watch;
+    ol_timer timer;
+} ol_bypass;
 
 /* Belongs to its loop's thread. Start from zero, and set `hooks` and `loop`. */
 struct ol_exchange {
@@ -40,6 +57,7 @@ struct ol_exchange {
     bool forbids_resend; /* libcurl may not send it again when a reused connection dies */
     ol_transfer transfer;
     struct curl_slist *sent_headers; /* owned while open */
+    ol_bypass bypass;
 
     int status; /* of the final reply; 0 until its headers are in */
     ol_headers reply;
@@ -49,6 +67,7 @@ struct ol_exchange {
 
     bool follows_redirects;
     int announced_status;
+    unsigned redirects;
     size_t header_bytes;
     unsigned times_sent;
     uint64_t body_size;

@@ -1,6 +1,8 @@
 #include "store/http/loop.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -11,7 +13,8 @@
 
 enum {
     EVENTS_PER_TURN = 64,
-    SPARE_HANDLES = 32
+    SPARE_HANDLES = 32,
+    SCRATCH_SIZE = 128 << 10
 };
 
 struct ol_loop {
@@ -24,7 +27,15 @@ struct ol_loop {
     ol_link timers; /* sorted by due time */
     CURL *spares[SPARE_HANDLES];
     size_t spare_count;
+    ol_idle_sockets idle;
+    char *scratch; /* owned; made when the first socket is taken */
 };
+
+/* An event names a descriptor, as an odd number, or points to a watch. */
+static epoll_data_t tag_descriptor(int descriptor)
+{
+    return (epoll_data_t){.u64 = (uint64_t)descriptor << 1 | 1};
+}
 
 objlane_status ol_loop_create(size_t idle_connections, ol_loop **loop)
 {
@@ -34,9 +45,10 @@ objlane_status ol_loop_create(size_t idle_connections, ol_loop **loop)
     ol_list_init(&made->timers);
     made->curl_due = UINT64_MAX;
     made->idle_connections = idle_connections;
+    ol_idle_sockets_init(&made->idle, idle_connections);
     made->epoll = epoll_create1(EPOLL_CLOEXEC);
     made->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    struct epoll_event event = {.events = EPOLLIN, .data.fd = made->wakeup};
+    struct epoll_event event = {.events = EPOLLIN, .data = tag_descriptor(made->wakeup)};
     if (made->epoll < 0 || made->wakeup < 0 ||
         epoll_ctl(made->epoll, EPOLL_CTL_ADD, made->wakeup, &event) != 0) {
         objlane_status status = ol_fail_errno(errno, "cannot set up an I/O thread");
@@ -54,6 +66,7 @@ void ol_loop_close_connections(ol_loop *loop)
     if (loop->multi)
         curl_multi_cleanup(loop->multi);
     loop->multi = NULL;
+    ol_idle_sockets_clear(&loop->idle);
     loop->curl_due = UINT64_MAX;
 }
 
@@ -64,6 +77,7 @@ void ol_loop_destroy(ol_loop *loop)
         close(loop->epoll);
     if (loop->wakeup >= 0)
         close(loop->wakeup);
+    free(loop->scratch);
     free(loop);
 }
 
@@ -95,15 +109,23 @@ static uint64_t first_timer_due(const ol_loop *loop)
     return OL_CONTAINER_OF(loop->timers.next, ol_timer, link)->due;
 }
 
+static ol_transfer *transfer_of(CURL *easy)
+{
+    char *owner = NULL;
+    curl_easy_getinfo(easy, CURLINFO_PRIVATE, &owner);
+    return (ol_transfer *)owner;
+}
+
 /* A socket that cannot be watched goes silent, and its request is retried as a stall. Failing here
  * would end every transfer of the loop. */
 static int watch_socket(CURL *easy, curl_socket_t socket, int what, void *context, void *known)
 {
-    (void)easy;
     ol_loop *loop = context;
+    if (what == CURL_POLL_IN && transfer_of(easy))
+        transfer_of(easy)->socket = socket;
     struct epoll_event event = {.events = (what & CURL_POLL_IN ? EPOLLIN : 0U) |
                                           (what & CURL_POLL_OUT ? EPOLLOUT : 0U),
-                                .data.fd = socket};
+                                .data = tag_descriptor(socket)};
     if (what == CURL_POLL_REMOVE) {
         (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, socket, NULL);
     } else if (!known || epoll_ctl(loop->epoll, EPOLL_CTL_MOD, socket, &event) != 0) {
@@ -146,6 +168,7 @@ objlane_status ol_transfer_open(ol_loop *loop, ol_transfer *transfer)
     if (!transfer->easy)
         return ol_fail_no_memory();
     loop->open_transfers++;
+    transfer->socket = -1;
     curl_easy_setopt(transfer->easy, CURLOPT_PRIVATE, transfer);
     return OBJLANE_OK;
 }
@@ -175,6 +198,59 @@ void ol_transfer_close(ol_loop *loop, ol_transfer *transfer)
     loop->open_transfers--;
 }
 
+static bool is_connection_of(const ol_transfer *transfer)
+{
+    long port = 0;
+    /* An IPv4 address has its port in the same place. */
+    struct sockaddr_in6 local = {0};
+    socklen_t length = sizeof local;
+    return curl_easy_getinfo(transfer->easy, CURLINFO_LOCAL_PORT, &port) == CURLE_OK &&
+           getsockname(transfer->socket, (struct sockaddr *)&local, &length) == 0 &&
+           (local.sin6_family == AF_INET || local.sin6_family == AF_INET6) &&
+           ntohs(local.sin6_port) == port;
+}
+
+bool ol_transfer_take_socket(ol_loop *loop, ol_transfer *transfer, ol_watch *watch)
+{
+    if (!is_connection_of(transfer) || (!loop->scratch && !(loop->scratch = malloc(SCRATCH_SIZE))))
+        return false;
+    int taken = fcntl(transfer->socket, F_DUPFD_CLOEXEC, 0);
+    if (taken < 0)
+        return false;
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
+    if (epoll_ctl(loop->epoll, EPOLL_CTL_ADD, taken, &event) != 0) {
+        close(taken);
+        return false;
+    }
+    /* Some versions of libcurl drain a socket as they close it, so it is left one that is none. */
+    (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, transfer->socket, NULL);
+    if (dup3(loop->wakeup, transfer->socket, O_CLOEXEC) < 0) {
+        (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, taken, NULL);
+        close(taken);
+        watch_socket(transfer->easy, transfer->socket, CURL_POLL_IN, loop, NULL);
+        return false;
+    }
+    watch->socket = taken;
+    ol_transfer_close(loop, transfer);
+    return true;
+}
+
+void ol_watch_end(ol_loop *loop, ol_watch *watch)
+{
+    (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, watch->socket, NULL);
+}
+
+ol_idle_sockets *ol_loop_idle_sockets(ol_loop *loop)
+{
+    return &loop->idle;
+}
+
+char *ol_loop_scratch(ol_loop *loop, size_t *size)
+{
+    *size = SCRATCH_SIZE;
+    return loop->scratch;
+}
+
 size_t ol_loop_load(const ol_loop *loop)
 {
     return loop->open_transfers;
@@ -185,9 +261,7 @@ static void drive_curl(ol_loop *loop, curl_socket_t socket, int readiness)
     int count = 0;
     curl_multi_socket_action(loop->multi, socket, readiness, &count);
     for (CURLMsg *message; (message = curl_multi_info_read(loop->multi, &count));) {
-        char *owner = NULL;
-        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
-        ol_transfer *transfer = (ol_transfer *)owner;
+        ol_transfer *transfer = transfer_of(message->easy_handle);
         transfer->end(transfer, message->data.result);
     }
 }
@@ -210,19 +284,26 @@ static int wait_for_events(ol_loop *loop, uint64_t patience, struct epoll_event 
     return count;
 }
 
+static void handle_event(ol_loop *loop, const struct epoll_event *event)
+{
+    int descriptor = (int)(event->data.u64 >> 1);
+    eventfd_t ignored = 0;
+    if (!(event->data.u64 & 1))
+        ((ol_watch *)event->data.ptr)->ready(event->data.ptr);
+    else if (descriptor == loop->wakeup)
+        (void)eventfd_read(loop->wakeup, &ignored);
+    else
+        drive_curl(loop, descriptor, readiness_of(event->events));
+}
+
 bool ol_loop_turn(ol_loop *loop, uint64_t patience)
 {
     struct epoll_event events[EVENTS_PER_TURN];
     int count = wait_for_events(loop, patience, events);
     /* Timers are judged as of this moment, so time spent on ready sockets is nobody's silence. */
     uint64_t now = ol_now();
-    for (int i = 0; i < count; i++) {
-        eventfd_t ignored = 0;
-        if (events[i].data.fd == loop->wakeup)
-            (void)eventfd_read(loop->wakeup, &ignored);
-        else
-            drive_curl(loop, events[i].data.fd, readiness_of(events[i].events));
-    }
+    for (int i = 0; i < count; i++)
+        handle_event(loop, &events[i]);
     if (loop->curl_due <= now) {
         loop->curl_due = UINT64_MAX;
         drive_curl(loop, CURL_SOCKET_TIMEOUT, 0);

@@ -7,6 +7,7 @@
 
 #include "base/list.h"
 #include "objlane.h"
+#include "store/http/idle.h"
 
 typedef struct ol_loop ol_loop;
 
@@ -19,8 +20,16 @@ typedef struct ol_timer {
 /* A request on the loop. `end` runs once it has left the loop, with `easy` still valid. */
 typedef struct ol_transfer {
     CURL *easy;
+    int socket; /* the last that libcurl waited to read from */
     void (*end)(struct ol_transfer *transfer, CURLcode code);
 } ol_transfer;
+
+/* A socket that is read without libcurl. Only its own `ready`, a timer, or code outside a turn may
+ * end the watch. */
+typedef struct ol_watch {
+    int socket;
+    void (*ready)(struct ol_watch *watch);
+} ol_watch;
 
 /* The loop keeps up to `idle_connections` warm. */
 objlane_status ol_loop_create(size_t idle_connections, ol_loop **loop);
@@ -46,6 +55,17 @@ objlane_status ol_transfer_add(ol_loop *loop, ol_transfer *transfer);
 
 /* Drops the connection of an unfinished transfer, without running `end`. */
 void ol_transfer_close(ol_loop *loop, ol_transfer *transfer);
+
+/* Takes an open transfer's socket from libcurl, closes the transfer, and watches the socket, which
+ * is then the caller's. Returns false, changing nothing, if that is not possible. */
+bool ol_transfer_take_socket(ol_loop *loop, ol_transfer *transfer, ol_watch *watch);
+void ol_watch_end(ol_loop *loop, ol_watch *watch);
+
+/* Where taken sockets wait for their next request. */
+ol_idle_sockets *ol_loop_idle_sockets(ol_loop *loop);
+
+/* Room for bytes that are handled before the turn goes on. */
+char *ol_loop_scratch(ol_loop *loop, size_t *size);
 
 /* How many transfers are open. */
 size_t ol_loop_load(const ol_loop *loop);

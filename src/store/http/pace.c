@@ -1,15 +1,13 @@
 #include "store/http/pace.h"
 
+#include "base/thread.h"
 #include "base/util.h"
 
-#define DISTANT_LATENCY (10 * OL_MILLISECOND)
-#define DISTANT_WINDOW 96.0
+#define DISTANT_LATENCY (15 * OL_MILLISECOND)
+#define DISTANT_WINDOW 128.0
 #define FORGET_AFTER (5 * OL_SECOND)
 #define CAUTION_AFTER_THROTTLING (10 * OL_SECOND)
 #define THROTTLING_STEP (200 * OL_MILLISECOND)
-
-/* Smaller bodies arrive in one burst, which says nothing about a connection's rate. */
-#define RATE_SAMPLE_BYTES OL_MIB
 
 /* A connection below 4 MB/s is taken as a full link, however steady it is. */
 #define SLOWEST_TIME_PER_BYTE 250.0
@@ -45,7 +43,7 @@ static void set_window(ol_pace *pace, double window)
 void ol_pace_init(ol_pace *pace, unsigned least, unsigned most)
 {
     *pace = (ol_pace){.least = lower(least, most), .most = most};
-    pthread_mutex_init(&pace->lock, NULL);
+    ol_busy_mutex_init(&pace->lock);
     set_window(pace, least);
 }
 
@@ -72,12 +70,12 @@ static bool is_cautious(const ol_pace *pace, uint64_t now)
 
 void ol_pace_note_reply(ol_pace *pace, uint64_t latency)
 {
-    if (latency < DISTANT_LATENCY)
-        return;
     pthread_mutex_lock(&pace->lock);
-    if (pace->time_per_byte.samples == 0 && pace->latency.samples < SETTLED_SAMPLES &&
-        pace->throttled_at == 0)
+    /* Only the first reply counts, since later ones may be slow for having queued. */
+    if (!pace->has_heard_reply && latency >= DISTANT_LATENCY && pace->throttled_at == 0)
         set_window(pace, higher(pace->exact_window, DISTANT_WINDOW));
+    pace->has_heard_reply = true;
+    pace->hedge_allowance = lower(pace->hedge_allowance + HEDGES_PER_REQUEST, MOST_HEDGES_SAVED);
     pthread_mutex_unlock(&pace->lock);
 }
 
@@ -101,7 +99,7 @@ static void adjust_window(ol_pace *pace, double slowdown, uint64_t now)
         set_window(pace, higher(window - 0.5, pace->least));
 }
 
-void ol_pace_note_success(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
+void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
 {
     pthread_mutex_lock(&pace->lock);
     /* After an idle spell the next job may be on another link. */
@@ -111,11 +109,10 @@ void ol_pace_note_success(ol_pace *pace, const ol_pace_sample *sample, uint64_t 
     }
     pace->last_sample_at = now;
     add_to_mean(&pace->latency, (double)sample->latency);
-    if (sample->bytes >= RATE_SAMPLE_BYTES)
+    if (sample->bytes >= OL_RATE_SAMPLE_BYTES)
         add_to_mean(&pace->time_per_byte,
                     (double)(sample->duration - sample->latency) / (double)sample->bytes);
     adjust_window(pace, slowdown_of(pace, sample), now);
-    pace->hedge_allowance = lower(pace->hedge_allowance + HEDGES_PER_REQUEST, MOST_HEDGES_SAVED);
     pthread_mutex_unlock(&pace->lock);
 }
 
@@ -137,7 +134,7 @@ static bool is_straggler(const ol_pace *pace, uint64_t silent, uint64_t elapsed,
         return false;
     double patience = higher(STRAGGLER_FACTOR * pace->latency.value, SHORTEST_STRAGGLE);
     double usual = pace->time_per_byte.value;
-    if ((double)silent > patience + STRAGGLER_FACTOR * usual * RATE_SAMPLE_BYTES / 4)
+    if ((double)silent > patience + STRAGGLER_FACTOR * usual * OL_RATE_SAMPLE_BYTES / 4)
         return true;
     return pace->time_per_byte.samples >= SETTLED_SAMPLES &&
            (double)elapsed > 2 * patience + STRAGGLER_FACTOR * usual * (double)bytes;

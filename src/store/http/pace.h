@@ -11,6 +11,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Smaller bodies arrive in one burst, which says nothing about a connection's rate. */
+#define OL_RATE_SAMPLE_BYTES (UINT64_C(1) << 20)
+
 typedef struct ol_pace_sample {
     uint64_t latency;  /* waiting for the reply's first byte */
     uint64_t duration; /* of the whole request */
@@ -36,6 +39,7 @@ typedef struct ol_pace {
     ol_pace_mean time_per_byte;
     uint64_t last_sample_at;
     uint64_t throttled_at;
+    bool has_heard_reply;
     double hedge_allowance;
 } ol_pace;
 
@@ -46,7 +50,8 @@ void ol_pace_destroy(ol_pace *pace);
  * requests would cost a short transfer most of its time. */
 void ol_pace_note_reply(ol_pace *pace, uint64_t latency);
 
-void ol_pace_note_success(ol_pace *pace, const ol_pace_sample *sample, uint64_t now);
+/* From a request that has succeeded, or is well under way. */
+void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now);
 void ol_pace_note_throttling(ol_pace *pace, uint64_t now);
 
 /* Whether to issue again a request that has been `silent` for so long, or has moved only `bytes` in

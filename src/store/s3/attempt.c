@@ -127,6 +127,7 @@ static objlane_status launch(ol_call *call, const draft *request)
         .has_body = has_body,
         .size = has_body && !call->hooks->send ? call->body.length : call->size,
         .follows_redirects = call->target->url.scheme == OL_SCHEME_HTTP,
+        .wants_bypass = call->hooks->offer_room != NULL,
         .proxy = ol_settings_proxy(remote->settings, request->url.data),
         .ca_file = remote->settings->ca_file,
         .ca_directory = remote->settings->ca_directory,

@@ -117,6 +117,30 @@ static void abandon_attempt(ol_call *call)
     ol_exchange_close(&call->exchange);
 }
 
+static uint64_t latency_of(const ol_exchange *exchange)
+{
+    return exchange->replied_at - ol_min(exchange->sent_at, exchange->replied_at);
+}
+
+static void teach_pace(ol_call *call, uint64_t now)
+{
+    const ol_exchange *exchange = &call->exchange;
+    ol_pace_sample sample = {.latency = latency_of(exchange),
+                             .duration = now - exchange->connected_at,
+                             .bytes = exchange->body_sent + exchange->body_received};
+    if (call->pace)
+        ol_pace_learn(call->pace, &sample, now);
+    call->was_sampled = true;
+}
+
+/* A slow download shows its rate long before it ends, and the window need not wait for that. */
+static void teach_pace_early(ol_call *call, uint64_t now)
+{
+    if (!call->was_sampled && call->exchange.body_received >= OL_RATE_SAMPLE_BYTES &&
+        now - call->exchange.replied_at >= WATCH_INTERVAL)
+        teach_pace(call, now);
+}
+
 static bool should_hedge(ol_call *call, uint64_t now)
 {
     return call->may_hedge && call->pace &&
@@ -148,6 +172,7 @@ static void watch(ol_call *call)
         call->may_hedge = false;
         attempt(call);
     } else {
+        teach_pace_early(call, now);
         ol_timer_set(call->exchange.loop, &call->timer, now + WATCH_INTERVAL);
     }
 }
@@ -164,11 +189,6 @@ static void on_timer(ol_timer *timer)
 static bool is_success(const ol_exchange *exchange)
 {
     return exchange->status / 100 == 2;
-}
-
-static uint64_t latency_of(const ol_exchange *exchange)
-{
-    return exchange->replied_at - ol_min(exchange->sent_at, exchange->replied_at);
 }
 
 static objlane_status fail_oversized(const ol_call *call)
@@ -209,6 +229,12 @@ static objlane_status on_receive(ol_exchange *exchange, const char *data, size_t
     }
     call->was_declined = status == OBJLANE_PENDING;
     return status;
+}
+
+static char *on_offer_room(ol_exchange *exchange, size_t *length)
+{
+    ol_call *call = call_of(exchange);
+    return call->hooks->offer_room(call, length);
 }
 
 static objlane_status on_send(ol_exchange *exchange, char *buffer, size_t capacity, size_t *length)
@@ -271,23 +297,12 @@ static ol_verdict judge(ol_call *call, CURLcode code)
     return inspect_success(call);
 }
 
-static void note_success(const ol_call *call)
-{
-    const ol_exchange *exchange = &call->exchange;
-    uint64_t now = ol_now();
-    ol_pace_sample sample = {.latency = latency_of(exchange),
-                             .duration = now - exchange->connected_at,
-                             .bytes = exchange->body_sent + exchange->body_received};
-    ol_pace_note_success(call->pace, &sample, now);
-}
-
 static void on_end(ol_exchange *exchange, CURLcode code)
 {
     ol_call *call = call_of(exchange);
     ol_verdict verdict = judge(call, code);
     if (verdict.status == OBJLANE_OK) {
-        if (call->pace)
-            note_success(call);
+        teach_pace(call, ol_now());
         finish(call, OBJLANE_OK);
         return;
     }
@@ -297,12 +312,16 @@ static void on_end(ol_exchange *exchange, CURLcode code)
         (exchange->status >= 300 && exchange->status != 502 && exchange->status != 504);
     call->may_have_acted |=
         exchange->times_sent > 1 || (ol_exchange_was_sent(exchange) && !was_refused);
-    call->may_have_failed_late |= exchange->status >= 500 || is_success(exchange);
+    call->may_have_failed_late |= (exchange->status >= 500 || is_success(exchange)) &&
+                                  verdict.status != OBJLANE_ERR_THROTTLED &&
+                                  verdict.status != OBJLANE_ERR_UNSUPPORTED &&
+                                  ol_exchange_was_sent(exchange);
     handle_failure(call, verdict);
 }
 
 static const ol_exchange_hooks exchange_hooks = {.headers = on_headers,
                                                  .receive = on_receive,
+                                                 .offer_room = on_offer_room,
                                                  .send = on_send,
                                                  .rewind = on_rewind,
                                                  .end = on_end};

@@ -19,6 +19,8 @@ typedef struct ol_call_hooks {
     /* Takes a 2xx reply's body, which otherwise gathers in `reply_body`. OBJLANE_PENDING declines
      * the rest of it, and counts as its end. */
     objlane_status (*receive)(ol_call *call, const char *data, size_t length);
+    /* As the exchange's hook: lets `receive` be given bytes where it wants them. */
+    char *(*offer_room)(ol_call *call, size_t *length);
     /* After a 2xx reply has ended: false has the request made again, for the rest. */
     bool (*is_complete)(ol_call *call);
     /* Before another attempt: true ends the call well, as when a reply broke after its last byte.
@@ -71,6 +73,7 @@ struct ol_call {
     unsigned corrections;
     bool is_diagnosing; /* a GET stands in for a refused HEAD, whose reply has no reason in it */
     bool was_declined;
+    bool was_sampled;
     uint64_t progress;
     uint64_t progressed_at;
     uint64_t give_up_at; /* once cancelled */

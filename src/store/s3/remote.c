@@ -126,9 +126,13 @@ static struct ol_bucket_region *find_region(const ol_remote *remote, const char 
 
 void ol_remote_region(ol_remote *remote, const char *bucket, char region[OL_REGION_MAX])
 {
+    ol_copy_string(region, OL_REGION_MAX, remote->settings->region);
+    if (!atomic_load(&remote->has_regions))
+        return;
     pthread_mutex_lock(&remote->lock);
     const struct ol_bucket_region *known = find_region(remote, bucket);
-    ol_copy_string(region, OL_REGION_MAX, known ? known->region : remote->settings->region);
+    if (known)
+        ol_copy_string(region, OL_REGION_MAX, known->region);
     pthread_mutex_unlock(&remote->lock);
 }
 
@@ -143,6 +147,7 @@ bool ol_remote_learn_region(ol_remote *remote, const char *bucket, const char *r
         memcpy(known->bucket, bucket, strlen(bucket) + 1);
         known->next = remote->regions;
         remote->regions = known;
+        atomic_store(&remote->has_regions, true);
     }
     if (known)
         ol_copy_string(known->region, sizeof known->region, region);

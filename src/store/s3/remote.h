@@ -26,6 +26,7 @@ typedef struct ol_remote {
     atomic_uint next_interface;
     _Atomic int64_t clock_offset; /* seconds that the store is ahead of us */
     atomic_bool refuses_checksums;
+    atomic_bool has_regions;
 
     pthread_mutex_t lock;
     struct ol_bucket_region *regions; /* under `lock`; buckets outside the default region */

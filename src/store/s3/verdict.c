@@ -6,6 +6,9 @@
 
 #include "store/s3/xml.h"
 
+/* CURLE_TOO_LARGE, which older headers lack. */
+#define CURL_TOO_LARGE 100
+
 /* Stores allow 15 minutes; less than this cannot be why a request was refused. */
 enum {
     NOTABLE_SKEW_SECONDS = 240
@@ -25,6 +28,15 @@ ol_verdict ol_verdict_on_transport(const ol_call *call, CURLcode code)
     /* libcurl may quote a proxy's URL, password and all. */
     bool is_fit = *exchange->curl_message && !strchr(exchange->curl_message, '@');
     ol_error_set("%s", is_fit ? exchange->curl_message : curl_easy_strerror(code));
+    /* The server closed an idle connection just as it was used. */
+    if (exchange->bypass.was_given_idle && exchange->header_bytes == 0)
+        return verdict(OBJLANE_ERR_NETWORK, OL_REMEDY_CORRECTED);
+    /* That is how libcurl refuses one endless header line. */
+    if ((code == CURLE_OUT_OF_MEMORY || (int)code == CURL_TOO_LARGE) &&
+        exchange->header_bytes > 0 && exchange->status == 0)
+        return verdict(
+            ol_fail(OBJLANE_ERR_SERVER, "a header of the reply exceeds the limit of 100 KiB"),
+            OL_REMEDY_NONE);
     switch (code) {
     case CURLE_OUT_OF_MEMORY:
         return verdict(OBJLANE_ERR_NO_MEMORY, OL_REMEDY_NONE);
