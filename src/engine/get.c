@@ -178,15 +178,15 @@ static void narrow_checksums(ol_get *get, const ol_stored_checksum *stored)
     /* A presigned URL allows no HEAD, so only a reply with the whole object brings a checksum. */
     get->may_verify &=
         scheme_of(get) == OL_SCHEME_S3 || get->stored.kind != OBJLANE_CHECKSUM_DEFAULT;
-    unsigned needed = checksum_bit(get->operation.target->checksum);
-    if (get->may_verify && get->stored.kind == OBJLANE_CHECKSUM_DEFAULT) {
-        if (get->survey == OL_SURVEY_UNNEEDED &&
-            get->operation.result.object_size != OL_UNKNOWN_SIZE)
-            get->survey = OL_SURVEY_WANTED;
-        return;
-    }
-    atomic_fetch_and(&get->checksums,
-                     needed | (get->may_verify ? checksum_bit(get->stored.kind) : 0));
+    bool lacks_checksum = get->may_verify && get->stored.kind == OBJLANE_CHECKSUM_DEFAULT;
+    bool lacks_size = (get->may_verify || get->is_whole) && !get->has_size;
+    if ((lacks_checksum || lacks_size) && get->survey == OL_SURVEY_UNNEEDED &&
+        scheme_of(get) == OL_SCHEME_S3)
+        get->survey = OL_SURVEY_WANTED;
+    if (!lacks_checksum)
+        atomic_fetch_and(&get->checksums,
+                         checksum_bit(get->operation.target->checksum) |
+                             (get->may_verify ? checksum_bit(get->stored.kind) : 0));
 }
 
 objlane_status ol_get_pin(ol_get *get, const ol_version *version)
@@ -266,6 +266,9 @@ static objlane_status check_outcome(ol_get *get)
     if (operation->result.bytes != expected)
         return ol_fail(OBJLANE_ERR_SERVER, "%" PRIu64 " bytes arrived instead of %" PRIu64,
                        operation->result.bytes, expected);
+    if (get->is_whole && !get->has_size && get->refused_at == UINT64_MAX)
+        return ol_fail(OBJLANE_ERR_RANGE,
+                       "the server does not say whether the object ends where the room does");
     objlane_status status = get->file.is_open ? ol_file_check_unchanged(&get->file) : OBJLANE_OK;
     return status == OBJLANE_OK ? verify(get) : status;
 }
@@ -341,7 +344,7 @@ objlane_status objlane_start_get(objlane_client *client, const char *url,
     objlane_status status = ol_sized_read(&options, sizeof options, request, "objlane_request");
     if (status == OBJLANE_OK)
         status = create(client, &get_kind, url, extents, count, &options, operation);
-    if (status == OBJLANE_OK)
+    if (*operation)
         ol_scheduler_submit(*operation);
     return status;
 }
@@ -371,7 +374,7 @@ objlane_status objlane_stat(objlane_client *client, const char *url, const objla
     objlane_operation *operation = NULL;
     if (status == OBJLANE_OK)
         status = create(client, &stat_kind, url, NULL, 0, &naming, &operation);
-    if (status != OBJLANE_OK)
+    if (!operation)
         return status;
     ((ol_get *)operation)->spelling = url;
     ((ol_get *)operation)->object = object;

@@ -157,11 +157,11 @@ static char *offer_room(ol_call *call, size_t *length)
 static bool is_part_complete(ol_call *call)
 {
     ol_get_part *part = part_of(call);
-    /* The last chunk of a whole object marks its end, as a closed connection does not. */
-    bool ends_object = part->reply_end == OL_UNKNOWN_SIZE && !call->was_declined &&
-                       *ol_headers_find(&call->exchange.reply, "transfer-encoding");
-    part->has_found_end = ends_object;
-    return ends_object || ol_get_part_position(part) == part->cursor.end;
+    bool is_full = ol_get_part_position(part) == part->cursor.end;
+    /* A last chunk marks the end of a whole object. A connection may close early by accident. */
+    part->has_found_end = part->reply_end == OL_UNKNOWN_SIZE && !call->was_declined &&
+                          (is_full || *ol_headers_find(&call->exchange.reply, "transfer-encoding"));
+    return part->has_found_end || is_full;
 }
 
 static objlane_status interpret_part(ol_get_part *part, objlane_status status)
@@ -268,7 +268,7 @@ static void end_survey(ol_call *call, objlane_status status)
         status = read_survey(part, is_empty);
     /* The data's own replies agree with each other, so the get stands, only unverified. */
     if (status != OBJLANE_OK && status != OBJLANE_ERR_CANCELLED &&
-        status != OBJLANE_ERR_NO_MEMORY && part->follows_pin &&
+        status != OBJLANE_ERR_NO_MEMORY && status != OBJLANE_ERR_RANGE && part->follows_pin &&
         part->task.operation->plan.count > 0) {
         ol_log(call->remote->logger, OBJLANE_LOG_WARNING, "%s is not verified: %s",
                call->target->url.shown, objlane_last_error());

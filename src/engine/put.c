@@ -327,7 +327,9 @@ objlane_status ol_put_settle(ol_task *base, objlane_status status)
 {
     ol_put *put = ol_put_of(base);
     ol_put_task *task = (ol_put_task *)base;
-    if (task->was_checksum_refused)
+    if (task->was_checksum_refused && task->has_trailer)
+        put->upload->multipart.takes_trailers = false;
+    else if (task->was_checksum_refused)
         put->upload->sent_checksum = OBJLANE_CHECKSUM_NONE;
     return task->stage == OL_STAGE_PARTS ? settle_part(put, task, status)
                                          : settle_step(put, status);

@@ -215,9 +215,10 @@ static void end_task(ol_call *call, objlane_status status)
     ol_reader_close(&task->reader);
     bool carried_checksum = task->sent_checksum != OBJLANE_CHECKSUM_NONE &&
                             task->stage >= OL_STAGE_BEGIN && task->stage <= OL_STAGE_SINGLE;
-    task->was_checksum_refused = status != OBJLANE_OK && status != OBJLANE_ERR_CANCELLED &&
-                                 carried_checksum && ol_checksum_was_refused(call) &&
-                                 call->target->checksum == OBJLANE_CHECKSUM_DEFAULT;
+    task->was_checksum_refused =
+        status != OBJLANE_OK && status != OBJLANE_ERR_CANCELLED && carried_checksum &&
+        ol_checksum_was_refused(call) &&
+        (task->has_trailer || call->target->checksum == OBJLANE_CHECKSUM_DEFAULT);
     if (!task->was_checksum_refused)
         status = read_reply(task, status);
     ol_call_free(call);

@@ -121,13 +121,15 @@ static ol_transfer *transfer_of(CURL *easy)
 static int watch_socket(CURL *easy, curl_socket_t socket, int what, void *context, void *known)
 {
     ol_loop *loop = context;
-    if (what == CURL_POLL_IN && transfer_of(easy))
-        transfer_of(easy)->socket = socket;
+    ol_transfer *transfer = transfer_of(easy);
+    if (transfer && (what != CURL_POLL_REMOVE || transfer->socket == socket))
+        transfer->socket = what == CURL_POLL_REMOVE ? -1 : socket;
     struct epoll_event event = {.events = (what & CURL_POLL_IN ? EPOLLIN : 0U) |
                                           (what & CURL_POLL_OUT ? EPOLLOUT : 0U),
                                 .data = tag_descriptor(socket)};
     if (what == CURL_POLL_REMOVE) {
-        (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, socket, NULL);
+        if (known)
+            (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, socket, NULL);
     } else if (!known || epoll_ctl(loop->epoll, EPOLL_CTL_MOD, socket, &event) != 0) {
         if (epoll_ctl(loop->epoll, EPOLL_CTL_ADD, socket, &event) != 0)
             (void)epoll_ctl(loop->epoll, EPOLL_CTL_MOD, socket, &event);
@@ -183,10 +185,20 @@ objlane_status ol_transfer_add(ol_loop *loop, ol_transfer *transfer)
     return OBJLANE_OK;
 }
 
+/* libcurl may close a socket before it says so, when its number can be another's already. */
+static void unwatch_socket(ol_loop *loop, const ol_transfer *transfer)
+{
+    if (transfer->socket < 0)
+        return;
+    (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, transfer->socket, NULL);
+    (void)curl_multi_assign(loop->multi, transfer->socket, NULL);
+}
+
 void ol_transfer_close(ol_loop *loop, ol_transfer *transfer)
 {
     if (!transfer->easy)
         return;
+    unwatch_socket(loop, transfer);
     curl_multi_remove_handle(loop->multi, transfer->easy);
     if (loop->spare_count < SPARE_HANDLES) {
         curl_easy_reset(transfer->easy);
@@ -223,7 +235,7 @@ bool ol_transfer_take_socket(ol_loop *loop, ol_transfer *transfer, ol_watch *wat
         return false;
     }
     /* Some versions of libcurl drain a socket as they close it, so it is left one that is none. */
-    (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, transfer->socket, NULL);
+    unwatch_socket(loop, transfer);
     if (dup3(loop->wakeup, transfer->socket, O_CLOEXEC) < 0) {
         (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, taken, NULL);
         close(taken);

@@ -20,7 +20,7 @@ typedef struct ol_timer {
 /* A request on the loop. `end` runs once it has left the loop, with `easy` still valid. */
 typedef struct ol_transfer {
     CURL *easy;
-    int socket; /* the last that libcurl waited to read from */
+    int socket; /* the last that libcurl had watched for it, while it is; else -1 */
     void (*end)(struct ol_transfer *transfer, CURLcode code);
 } ol_transfer;
 
