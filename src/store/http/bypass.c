@@ -92,32 +92,37 @@ static void on_readable(ol_watch *watch)
     read_body(OL_CONTAINER_OF(watch, ol_exchange, bypass.watch));
 }
 
-/* libcurl must agree on the body's length, and have passed on every byte that it has read. */
-static bool take_over(ol_exchange *exchange)
+/* libcurl has returned, after passing on what it had read. */
+static void take_over(ol_exchange *exchange)
 {
-    curl_off_t size = -1;
     curl_off_t read_by_curl = -1;
-    curl_easy_getinfo(exchange->transfer.easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
     curl_easy_getinfo(exchange->transfer.easy, CURLINFO_SIZE_DOWNLOAD_T, &read_by_curl);
-    return (uint64_t)size == exchange->bypass.body_size &&
-           (uint64_t)read_by_curl == exchange->body_received && remaining(exchange) > 0 &&
-           ol_transfer_take_socket(exchange->loop, &exchange->transfer, &exchange->bypass.watch);
+    ol_transfer_close(exchange->loop, &exchange->transfer);
+    if ((uint64_t)read_by_curl != exchange->body_received)
+        end_broken(exchange, EPROTO);
+    else if (!ol_watch_begin(exchange->loop, &exchange->bypass.watch))
+        end_broken(exchange, errno);
+    else
+        read_body(exchange);
 }
 
 static void on_timer(ol_timer *timer)
 {
     ol_exchange *exchange = OL_CONTAINER_OF(timer, ol_exchange, bypass.timer);
-    if (!exchange->bypass.is_active)
-        exchange->bypass.is_active = take_over(exchange);
-    if (exchange->bypass.is_active)
+    if (exchange->transfer.easy)
+        take_over(exchange);
+    else
         read_body(exchange);
 }
 
 void ol_bypass_prepare(ol_exchange *exchange, const ol_exchange_request *request)
 {
     ol_bypass *bypass = &exchange->bypass;
-    *bypass = (ol_bypass){
-        .given_socket = -1, .low_water = 1, .watch.ready = on_readable, .timer.fire = on_timer};
+    *bypass = (ol_bypass){.given_socket = -1,
+                          .opened_socket = -1,
+                          .low_water = 1,
+                          .watch.ready = on_readable,
+                          .timer.fire = on_timer};
     ol_list_init(&bypass->timer.link);
     if (!ol_starts_with(request->url, "http://") || *request->proxy || request->interface ||
         exchange->forbids_resend)
@@ -147,17 +152,36 @@ int ol_bypass_find_idle(ol_exchange *exchange)
     return bypass->given_socket;
 }
 
+static bool is_plain_body(ol_exchange *exchange)
+{
+    const ol_headers *reply = &exchange->reply;
+    curl_off_t size = -1;
+    curl_easy_getinfo(exchange->transfer.easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
+    exchange->bypass.body_size = (uint64_t)size;
+    return exchange->redirects == 0 && exchange->status / 100 == 2 &&
+           size >= (curl_off_t)SMALLEST_BODY &&
+           (uint64_t)size == ol_headers_find_number(reply, "content-length") &&
+           !*ol_headers_find(reply, "transfer-encoding");
+}
+
 void ol_bypass_consider(ol_exchange *exchange)
 {
     ol_bypass *bypass = &exchange->bypass;
-    const ol_headers *reply = &exchange->reply;
-    if (!bypass->is_wanted || exchange->redirects > 0 || exchange->status / 100 != 2 ||
-        *ol_headers_find(reply, "transfer-encoding"))
+    if (!bypass->is_wanted)
         return;
-    bypass->body_size = ol_headers_find_number(reply, "content-length");
-    bypass->may_reuse &= !strcasestr(ol_headers_find(reply, "connection"), "close");
-    if (bypass->body_size != OL_UNKNOWN_SIZE && bypass->body_size >= SMALLEST_BODY)
-        ol_timer_set(exchange->loop, &bypass->timer, 0);
+    /* libcurl's buffer must not hold the rest, or it would finish on the silent socket. */
+    if (!is_plain_body(exchange) || remaining(exchange) < SMALLEST_BODY / 2) {
+        bypass->is_wanted = false;
+        return;
+    }
+    bypass->watch.socket =
+        ol_transfer_take_socket(exchange->loop, &exchange->transfer, bypass->opened_socket);
+    if (bypass->watch.socket < 0)
+        return;
+    bypass->is_wanted = false;
+    bypass->is_active = true;
+    bypass->may_reuse &= !strcasestr(ol_headers_find(&exchange->reply, "connection"), "close");
+    ol_timer_set(exchange->loop, &bypass->timer, 0);
 }
 
 void ol_bypass_close(ol_exchange *exchange)

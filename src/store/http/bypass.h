@@ -16,7 +16,7 @@ bool ol_bypass_has_idle(ol_exchange *exchange);
 /* An idle socket for libcurl to own, or -1. */
 int ol_bypass_find_idle(ol_exchange *exchange);
 
-/* The reply's head is in. The takeover, if any, follows once libcurl has returned. */
+/* Some of the body has come through libcurl. Reading goes on once libcurl has returned. */
 void ol_bypass_consider(ol_exchange *exchange);
 
 /* For an open exchange. */

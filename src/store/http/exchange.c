@@ -39,7 +39,6 @@ static objlane_status end_headers(ol_exchange *exchange)
         return ol_fail_no_memory();
     exchange->status = status;
     exchange->replied_at = ol_now();
-    ol_bypass_consider(exchange);
     return exchange->hooks->headers(exchange);
 }
 
@@ -70,6 +69,7 @@ static size_t on_body(char *data, size_t size, size_t count, void *context)
     if (exchange->status == 0 || length == 0)
         return length;
     exchange->body_received += length;
+    ol_bypass_consider(exchange);
     objlane_status status = exchange->hooks->receive(exchange, data, length);
     return status == OBJLANE_OK ? length : abandon(exchange, status, 0);
 }
@@ -121,6 +121,7 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
     int descriptor = ol_bypass_find_idle(exchange);
     if (descriptor < 0)
         descriptor = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    exchange->bypass.opened_socket = descriptor;
     exchange->socket_errno = descriptor < 0 ? errno : 0;
     return descriptor < 0 ? CURL_SOCKET_BAD : descriptor;
 }

@@ -44,6 +44,7 @@ typedef struct ol_bypass {
     bool may_reuse;      /* the server keeps the connection open */
     bool was_given_idle; /* libcurl was handed one of the idle sockets */
     int given_socket;
+    int opened_socket; /* given or new */
     int low_water;
     uint64_t body_size;
     ol_watch watch;

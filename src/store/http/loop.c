@@ -28,7 +28,8 @@ struct ol_loop {
     CURL *spares[SPARE_HANDLES];
     size_t spare_count;
     ol_idle_sockets idle;
-    char *scratch; /* owned; made when the first socket is taken */
+    char *scratch; /* these two are made when the first socket is taken */
+    int silent_socket;
 };
 
 /* An event names a descriptor, as an odd number, or points to a watch. */
@@ -44,6 +45,7 @@ objlane_status ol_loop_create(size_t idle_connections, ol_loop **loop)
         return ol_fail_no_memory();
     ol_list_init(&made->timers);
     made->curl_due = UINT64_MAX;
+    made->silent_socket = -1;
     made->idle_connections = idle_connections;
     ol_idle_sockets_init(&made->idle, idle_connections);
     made->epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -77,6 +79,8 @@ void ol_loop_destroy(ol_loop *loop)
         close(loop->epoll);
     if (loop->wakeup >= 0)
         close(loop->wakeup);
+    if (loop->silent_socket >= 0)
+        close(loop->silent_socket);
     free(loop->scratch);
     free(loop);
 }
@@ -210,41 +214,49 @@ void ol_transfer_close(ol_loop *loop, ol_transfer *transfer)
     loop->open_transfers--;
 }
 
-static bool is_connection_of(const ol_transfer *transfer)
+static bool is_connection_of(const ol_transfer *transfer, int socket)
 {
     long port = 0;
     /* An IPv4 address has its port in the same place. */
     struct sockaddr_in6 local = {0};
     socklen_t length = sizeof local;
     return curl_easy_getinfo(transfer->easy, CURLINFO_LOCAL_PORT, &port) == CURLE_OK &&
-           getsockname(transfer->socket, (struct sockaddr *)&local, &length) == 0 &&
-           (local.sin6_family == AF_INET || local.sin6_family == AF_INET6) &&
+           getsockname(socket, (struct sockaddr *)&local, &length) == 0 &&
+           (local.sin6_family == AF_INET || local.sin6_family == AF_INET6) && port != 0 &&
            ntohs(local.sin6_port) == port;
 }
 
-bool ol_transfer_take_socket(ol_loop *loop, ol_transfer *transfer, ol_watch *watch)
+static bool prepare_for_taking(ol_loop *loop)
 {
-    if (!is_connection_of(transfer) || (!loop->scratch && !(loop->scratch = malloc(SCRATCH_SIZE))))
-        return false;
-    int taken = fcntl(transfer->socket, F_DUPFD_CLOEXEC, 0);
+    if (!loop->scratch)
+        loop->scratch = malloc(SCRATCH_SIZE);
+    if (loop->silent_socket < 0)
+        loop->silent_socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return loop->scratch && loop->silent_socket >= 0;
+}
+
+int ol_transfer_take_socket(ol_loop *loop, ol_transfer *transfer, int opened)
+{
+    int socket = transfer->socket >= 0 ? transfer->socket : opened;
+    if (!is_connection_of(transfer, socket) || !prepare_for_taking(loop))
+        return -1;
+    int taken = fcntl(socket, F_DUPFD_CLOEXEC, 0);
     if (taken < 0)
-        return false;
+        return -1;
+    (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, socket, NULL);
+    if (dup3(loop->silent_socket, socket, O_CLOEXEC) >= 0)
+        return taken;
+    close(taken);
+    struct epoll_event event = {.events = EPOLLIN, .data = tag_descriptor(socket)};
+    if (transfer->socket >= 0)
+        (void)epoll_ctl(loop->epoll, EPOLL_CTL_ADD, socket, &event);
+    return -1;
+}
+
+bool ol_watch_begin(ol_loop *loop, ol_watch *watch)
+{
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
-    if (epoll_ctl(loop->epoll, EPOLL_CTL_ADD, taken, &event) != 0) {
-        close(taken);
-        return false;
-    }
-    /* Some versions of libcurl drain a socket as they close it, so it is left one that is none. */
-    unwatch_socket(loop, transfer);
-    if (dup3(loop->wakeup, transfer->socket, O_CLOEXEC) < 0) {
-        (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, taken, NULL);
-        close(taken);
-        watch_socket(transfer->easy, transfer->socket, CURL_POLL_IN, loop, NULL);
-        return false;
-    }
-    watch->socket = taken;
-    ol_transfer_close(loop, transfer);
-    return true;
+    return epoll_ctl(loop->epoll, EPOLL_CTL_ADD, watch->socket, &event) == 0;
 }
 
 void ol_watch_end(ol_loop *loop, ol_watch *watch)

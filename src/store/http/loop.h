@@ -56,9 +56,12 @@ objlane_status ol_transfer_add(ol_loop *loop, ol_transfer *transfer);
 /* Drops the connection of an unfinished transfer, without running `end`. */
 void ol_transfer_close(ol_loop *loop, ol_transfer *transfer);
 
-/* Takes an open transfer's socket from libcurl, closes the transfer, and watches the socket, which
- * is then the caller's. Returns false, changing nothing, if that is not possible. */
-bool ol_transfer_take_socket(ol_loop *loop, ol_transfer *transfer, ol_watch *watch);
+/* Inside one of the transfer's callbacks: takes its connection, which is then the caller's, and
+ * leaves libcurl a socket on which nothing arrives. `opened` is the socket that was opened for it,
+ * or -1. Returns -1, changing nothing, if that is not possible. */
+int ol_transfer_take_socket(ol_loop *loop, ol_transfer *transfer, int opened);
+
+bool ol_watch_begin(ol_loop *loop, ol_watch *watch);
 void ol_watch_end(ol_loop *loop, ol_watch *watch);
 
 /* Where taken sockets wait for their next request. */
