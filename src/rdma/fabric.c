@@ -141,7 +141,7 @@ objlane_status ol_region_open(ol_fabric *fabric, const ol_region *wanted, ol_reg
     *made = *wanted;
     ol_list_init(&made->link);
     status = made->adapter->provider->register_region(made);
-    if (status == OBJLANE_ERR_NO_MEMORY ) {
+    if (status == OBJLANE_ERR_NO_MEMORY) {
         ol_fabric_forget(fabric, NULL);
         status = made->adapter->provider->register_region(made);
     }

@@ -161,8 +161,7 @@ objlane_status ol_rdma_settings_read(const objlane_rdma_options *options,
                                      ol_rdma_settings *settings)
 {
     objlane_rdma_options given;
-    *settings =
-        (ol_rdma_settings){.dc_key = DEFAULT_DC_KEY};
+    *settings = (ol_rdma_settings){.dc_key = DEFAULT_DC_KEY};
     objlane_status status = ol_sized_read(&given, sizeof given, options, "objlane_rdma_options");
     if (!status)
         status = read_choices(&given, settings);

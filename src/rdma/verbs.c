@@ -44,12 +44,9 @@ bool ol_verbs_has_dc(struct ibv_device *device)
     return ol_mlx5.mlx5dv_is_supported && ol_mlx5.mlx5dv_is_supported(device);
 }
 
-objlane_status ol_verbs_fail(int error_number, const char *step)
+void ol_verbs_explain(int error_number, const char *step)
 {
     char buffer[128];
-    const char *cause = strerror_r(error_number, buffer, sizeof buffer);
-    if (error_number == ENOMEM)
-        return ol_fail(OBJLANE_ERR_NO_MEMORY,
-                       "%s: %s; raise the limit on locked memory (ulimit -l)", step, cause);
-    return ol_fail(OBJLANE_ERR_DEVICE, "%s: %s", step, cause);
+    ol_error_set("%s: %s%s", step, strerror_r(error_number, buffer, sizeof buffer),
+                 error_number == ENOMEM ? "; raise the limit on locked memory (ulimit -l)" : "");
 }

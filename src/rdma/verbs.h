@@ -2,6 +2,7 @@
 #ifndef OL_RDMA_VERBS_H
 #define OL_RDMA_VERBS_H
 
+#include <errno.h>
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 
@@ -85,7 +86,13 @@ typedef struct ol_verbs_adapter {
     struct ibv_qp *dc_target;
 } ol_verbs_adapter;
 
-/* Leaves "<step>: <strerror>", and blames the device for all but a lack of memory. */
-objlane_status ol_verbs_fail(int error_number, const char *step);
+/* Leaves "<step>: <strerror>". */
+void ol_verbs_explain(int error_number, const char *step);
+
+static inline objlane_status ol_verbs_fail(int error_number, const char *step)
+{
+    ol_verbs_explain(error_number, step);
+    return error_number == ENOMEM ? OBJLANE_ERR_NO_MEMORY : OBJLANE_ERR_DEVICE;
+}
 
 #endif

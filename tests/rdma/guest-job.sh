@@ -20,15 +20,22 @@ export RDMAV_DRIVERS=rxe
 tests=$BUILD/tests/rdma
 failed=0
 
-LD_LIBRARY_PATH=$tests/standin "$tests/guest_tests" with-dc "$CASES" || failed=1
-"$tests/guest_tests" without-dc "$CASES" || failed=1
+# group NAME [FOLDERS]: runs a group of tests, with the libraries in those folders.
+group() {
+    LD_LIBRARY_PATH=${2:-} "$tests/guest_tests" "$1" "$CASES" || failed=1
+}
+
+group with-dc "$tests/mlx5:$BUILD/standin"
+group without-dc
 
 # A second adapter, whose link is down, and a name under which libcuobjclient is let in.
 ip link add unplugged type dummy
 rdma link add down0 type rxe netdev unplugged
 rdma dev set rxe0 name mlx5_0
-LD_LIBRARY_PATH=$GUEST/root/usr/lib/x86_64-linux-gnu "$tests/guest_tests" two-adapters "$CASES" || failed=1
+group two-adapters "$GUEST/root/usr/lib/x86_64-linux-gnu"
+rdma link delete down0
+group vendor-standin "$tests/mlx5:$tests/cuobjclient"
 
 mount -t proc -o subset=pid proc /proc
-"$tests/guest_tests" without-modules "$CASES" || failed=1
+group without-modules
 exit "$failed"

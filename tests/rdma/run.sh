@@ -5,7 +5,7 @@
 . "$(dirname "$0")/../../scripts/common.sh"
 
 tests/rdma/prepare-guest.sh "$tools/guest" tests/rdma/guest-init.sh
-scripts/setup.sh cuobject || echo "test-rdma: going on without libcuobjclient" >&2
+scripts/setup.sh cuobject
 if [[ -d $tools/cuobject && ! -e $build/libobjlane-cuobject.so ]]; then
     cmake -S . -B "$build" -DOBJLANE_CUOBJECT_ROOT="$tools/cuobject" >/dev/null
 fi

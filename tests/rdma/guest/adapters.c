@@ -1,4 +1,6 @@
 /* Choosing adapters and providers, with the real libmlx5 and the real libcuobjclient. */
+#include <fcntl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "harness.h"
@@ -87,18 +89,95 @@ static void libcuobjclient_is_not_loaded_where_it_would_hang(void **state)
     assert_false(has_loaded("libcuobjclient"));
 }
 
-/* Here its isConnected() is true. */
-static void libcuobjclient_is_not_believed_without_a_token(void **state)
+static void use_libcuobjclient(void)
 {
-    (void)state;
     char shim[4096];
     snprintf(shim, sizeof shim, "%s/libobjlane-cuobject.so", getenv("BUILD"));
     if (access(shim, F_OK) != 0)
         skip();
     rdma_options.provider = OBJLANE_RDMA_PROVIDER_CUOBJECT;
+}
+
+/* Here its isConnected() is true. */
+static void libcuobjclient_is_not_believed_without_a_token(void **state)
+{
+    (void)state;
+    use_libcuobjclient();
     assert_unusable(OBJLANE_ERR_DEVICE, "libcuobjclient cannot register memory");
     assert_true(has_loaded("libcuobjclient"));
 }
+
+/* ---- With the stand-in libcuobjclient, which a process starts only once ---- */
+
+/* Starts a command in which the constructor behaves so. */
+static FILE *start_doctor(const char *behaviour, pid_t *doctor)
+{
+    int output[2];
+    assert_int_equal(pipe2(output, O_CLOEXEC), 0);
+    setenv("STANDIN_CUOBJECT", behaviour, 1);
+    setenv("OBJLANE_RDMA_PROVIDER", "cuobject", 1);
+    char *arguments[] = {"objlane", "--endpoint-url", endpoint, "doctor", NULL};
+    *doctor = spawn("objlane", arguments, -1, output[1]);
+    unsetenv("STANDIN_CUOBJECT");
+    unsetenv("OBJLANE_RDMA_PROVIDER");
+    close(output[1]);
+    return fdopen(output[0], "r");
+}
+
+static void assert_doctor_says(FILE *output, pid_t doctor, const char *words)
+{
+    char text[4096];
+    int status = -1;
+    text[fread(text, 1, sizeof text - 1, output)] = '\0';
+    fclose(output);
+    waitpid(doctor, &status, 0);
+    assert_true(WIFEXITED(status));
+    assert_contains(text, words);
+}
+
+static void move_both_ways(void)
+{
+    const char *first = NULL;
+    const char *second = NULL;
+    ok(get_into(memory, 0, SIZE));
+    assert_memory_equal(memory, pattern, SIZE);
+    ok(put_from(memory, SIZE));
+    assert_target_is_pattern(SIZE);
+    ok(objlane_token_get(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &first));
+    /* The stand-in throws here. */
+    expect(OBJLANE_ERR_DEVICE,
+           objlane_token_get(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &second));
+    ok(objlane_token_release(client, first));
+}
+
+/* One test, so that its two long waits overlap. */
+static void libcuobjclient_standin_moves_drains_throws_and_hangs(void **state)
+{
+    (void)state;
+    pid_t hanging = 0;
+    pid_t throwing = 0;
+    objlane_operation *get = NULL;
+    use_libcuobjclient();
+    FILE *hanging_output = start_doctor("hang", &hanging);
+    FILE *throwing_output = start_doctor("throw", &throwing);
+    start("server=noobaa fault=stall after=3", OBJLANE_RDMA_REQUIRE);
+    move_both_ways();
+
+    ok(objlane_start_get(client, SOURCE, &(objlane_extent){0, SIZE, memory}, 1, NULL, &get));
+    await_event("stalled");
+    objlane_cancel(get);
+    expect(OBJLANE_PENDING, objlane_wait(get, 9000, NULL));
+    expect(OBJLANE_ERR_CANCELLED, objlane_wait(get, OBJLANE_FOREVER, NULL));
+    objlane_operation_free(get);
+
+    assert_doctor_says(throwing_output, throwing, "did not start; see");
+    assert_doctor_says(hanging_output, hanging, "did not start within");
+}
+
+const test_case vendor_cases[] = {
+    CASE(libcuobjclient_standin_moves_drains_throws_and_hangs),
+    {0},
+};
 
 const test_case without_dc_cases[] = {
     CASE(adapter_without_dc_speaks_only_hipobj),

@@ -123,25 +123,35 @@ void release_stall(void)
     assert_int_equal(write(gateway_input, "", 1), 1);
 }
 
+pid_t spawn(const char *program, char *const *arguments, int input, int output)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", getenv("BUILD"), program);
+    pid_t child = 0;
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    if (input >= 0)
+        posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+    assert_int_equal(posix_spawn(&child, path, &files, NULL, arguments, environ), 0);
+    posix_spawn_file_actions_destroy(&files);
+    return child;
+}
+
 void start_gateway(const char *words)
 {
-    char program[4096];
     char copy[256];
-    snprintf(program, sizeof program, "%s/tests/rdma/gateway", getenv("BUILD"));
     snprintf(copy, sizeof copy, "%s", words);
-    char *arguments[16] = {program, getenv("STORE_ADDRESS"), getenv("STORE_PORT")};
+    char *arguments[16] = {"gateway", getenv("STORE_ADDRESS"), getenv("STORE_PORT")};
     char *rest = copy;
     for (size_t i = 3; i + 1 < COUNT_OF(arguments); i++)
         arguments[i] = strsep(&rest, " ");
 
     int input[2];
     assert_int_equal(pipe2(input, O_CLOEXEC), 0);
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, input[0], STDIN_FILENO);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, EVENTS_FILE, O_WRONLY | O_CREAT, 0600);
-    assert_int_equal(posix_spawn(&gateway, program, &files, NULL, arguments, environ), 0);
-    posix_spawn_file_actions_destroy(&files);
+    int output = open(EVENTS_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    gateway = spawn("tests/rdma/gateway", arguments, input[0], output);
+    close(output);
     close(input[0]);
     gateway_input = input[1];
     for (int naps = 0; !strstr(read_events(), "port "); naps++) {

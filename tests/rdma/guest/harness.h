@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/types.h>
 
 #include <cmocka.h>
 #include <objlane.h>
@@ -23,7 +24,7 @@
 #define TARGET "s3://rdma/target"
 #define SIZE (200 * KIB + 77)
 #define OLD_SIZE 8
-#define PATTERN_SIZE (6 * MIB)
+#define PATTERN_SIZE (8 * MIB + 4096)
 
 extern unsigned char pattern[PATTERN_SIZE];
 
@@ -38,6 +39,9 @@ extern objlane_result result;
 extern unsigned char memory[SIZE]; /* starts zeroed */
 extern char endpoint[64];          /* the gateway's, or else the store's */
 extern int gateway_port;
+
+/* Starts a program of the build with these as its standard input, unless that is -1, and output. */
+pid_t spawn(const char *program, char *const *arguments, int input, int output);
 
 /* `words` are the gateway's options, between spaces. */
 void start_gateway(const char *words);
@@ -107,6 +111,7 @@ extern const test_case command_cases[];
 extern const test_case without_dc_cases[];
 extern const test_case two_adapter_cases[];
 extern const test_case without_modules_cases[];
+extern const test_case vendor_cases[];
 
 int run_cases(const char *group, const test_case *const *lists, const char *name_pattern);
 

@@ -8,6 +8,7 @@ static const struct {
     {"with-dc", {get_cases, put_cases, token_cases, gpu_cases, command_cases}},
     {"without-dc", {without_dc_cases, session_cases}},
     {"two-adapters", {two_adapter_cases}},
+    {"vendor-standin", {vendor_cases}},
     {"without-modules", {without_modules_cases}},
 };
 
