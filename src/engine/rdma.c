@@ -46,6 +46,7 @@ objlane_status ol_rdma_open(objlane_client *client, const objlane_options *optio
     objlane_status status = read_mode(options->rdma, &rdma->mode);
     if (status == OBJLANE_OK)
         status = ol_rdma_settings_read(options->rdma_options, &rdma->settings);
+    rdma->settings.patience = client->remote->timeout;
     uint64_t limit = rdma->settings.max_request_size;
     for (size_t i = 0; i < OL_COUNT_OF(rdma->lessons); i++) {
         rdma->lessons[i].request_size = limit ? limit : OL_RDMA_SAFE_SIZE;

@@ -16,7 +16,6 @@
 #include "rdma/topology.h"
 
 #define SHIM_NAME "libobjlane-cuobject.so"
-#define CONSTRUCTOR_PATIENCE (20 * OL_SECOND)
 /* Deregistration reports no failure, so it proves nothing. This outlasts the only bound that a
  * server states for its late writes, Ceph's 9 s. */
 #define DRAIN_TIME (10 * OL_SECOND)
@@ -29,7 +28,9 @@ typedef struct shim_calls {
     SHIM_CALLS(SHIM_POINTER)
 } shim_calls;
 
-/* The library's state is the process's, so one client serves all of ours. Written by start(). */
+/* The library's state is the process's, so one client serves all of ours. start() writes these
+ * once, under the lock. */
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static shim_calls shim;
 static void *client;
 static ol_error start_failure;
@@ -59,29 +60,33 @@ static void *construct(void *unused)
 }
 
 /* A constructor that hangs cannot be stopped, so it runs on a thread that can be left behind. */
-static objlane_status construct_in_time(void)
+static objlane_status construct_in_time(uint64_t patience)
 {
     pthread_t thread;
     objlane_status status = ol_thread_start(&thread, "objlane-cuobj", construct, NULL);
     if (status)
         return status;
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += CONSTRUCTOR_PATIENCE / OL_SECOND;
+    struct timespec deadline = ol_timespec(((uint64_t)time(NULL) + 1) * OL_SECOND + patience);
     if (pthread_timedjoin_np(thread, &client, &deadline) != 0) {
         pthread_setschedparam(thread, SCHED_IDLE, &(struct sched_param){0});
         pthread_detach(thread);
-        return ol_fail(OBJLANE_ERR_DEVICE, "libcuobjclient did not start within %d s",
-                       (int)(CONSTRUCTOR_PATIENCE / OL_SECOND));
+        return ol_fail(OBJLANE_ERR_DEVICE, "libcuobjclient did not start within %.3g s",
+                       (double)patience / OL_SECOND);
     }
     return client ? OBJLANE_OK
                   : ol_fail(OBJLANE_ERR_DEVICE, "libcuobjclient did not start; see cufile.log");
 }
 
-static void start(void)
+static objlane_status start(uint64_t patience)
 {
-    objlane_status status = load_shim();
-    ol_error_keep(&start_failure, status ? status : construct_in_time());
+    pthread_mutex_lock(&start_lock);
+    if (!client && start_failure.status == OBJLANE_OK) {
+        objlane_status status = load_shim();
+        ol_error_keep(&start_failure, status ? status : construct_in_time(patience));
+    }
+    objlane_status status = ol_error_raise(&start_failure);
+    pthread_mutex_unlock(&start_lock);
+    return status;
 }
 
 static objlane_status revoke_region(ol_region *region)
@@ -148,16 +153,13 @@ static objlane_status make_trial_token(void)
 static objlane_status open_adapter(const ol_rdma_settings *settings, int device,
                                    ol_adapter **adapter)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    (void)settings;
     (void)device;
     if (!ol_topology_has_active_mlx5_port())
         return ol_fail(OBJLANE_ERR_UNSUPPORTED, "libcuobjclient needs an active mlx5 port");
     if (access("/proc/modules", R_OK) != 0)
         return ol_fail(OBJLANE_ERR_UNSUPPORTED, "libcuobjclient hangs where /proc/modules cannot "
                                                 "be read; use the verbs provider");
-    pthread_once(&once, start);
-    objlane_status status = ol_error_raise(&start_failure);
+    objlane_status status = start(settings->patience);
     if (!status)
         status = make_trial_token();
     if (status)

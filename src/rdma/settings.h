@@ -24,6 +24,7 @@ typedef struct ol_rdma_settings {
     uint8_t gid[OL_GID_SIZE];
     uint64_t dc_key;
     uint64_t max_request_size; /* 0 if not set */
+    uint64_t patience;         /* for a vendor's library to start; set by the client */
     char trusted_endpoint[512];
     char scratch_key[1025];
 } ol_rdma_settings;

@@ -151,11 +151,14 @@ static int access_for(const ol_region *region)
                : IBV_ACCESS_REMOTE_READ;
 }
 
+/* To the CPU, a GPU's addresses are an inaccessible mapping. Asked for reading only, kernels before
+ * 6.2 force their way into it and register pages of zeros. Asked for writing, they refuse unless a
+ * peer memory driver claims the range. */
 static objlane_status register_pages(struct ibv_pd *domain, ol_region *region, const char *method)
 {
+    int access = access_for(region) | (region->device == OL_HOST ? 0 : IBV_ACCESS_LOCAL_WRITE);
     region->method = method;
-    region->registration =
-        ol_verbs.ibv_reg_mr(domain, region->memory, region->length, access_for(region));
+    region->registration = ol_verbs.ibv_reg_mr(domain, region->memory, region->length, access);
     return region->registration ? OBJLANE_OK : ol_verbs_fail(errno, method);
 }
 

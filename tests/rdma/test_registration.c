@@ -70,7 +70,8 @@ static struct ibv_mr *register_dma_buf(struct ibv_pd *domain, uint64_t offset, s
 static struct ibv_mr *register_pages(struct ibv_pd *domain, void *address, size_t length,
                                      int access)
 {
-    (void)domain, (void)address, (void)length, (void)access;
+    (void)domain, (void)address, (void)length;
+    assert_true(access & IBV_ACCESS_LOCAL_WRITE);
     return answer(mock());
 }
 

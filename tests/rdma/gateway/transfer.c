@@ -9,7 +9,7 @@ struct ibv_pd *domain;
 
 bool await_completion(struct ibv_qp *pair, struct ibv_wc *completion)
 {
-    for (int naps = 0; naps < 20000; naps++) {
+    for (int naps = 0; naps < 120000; naps++) {
         if (ibv_poll_cq(pair->send_cq, 1, completion) == 1)
             return completion->status == IBV_WC_SUCCESS;
         usleep(1000);

@@ -116,7 +116,9 @@ static FILE *start_doctor(const char *behaviour, pid_t *doctor)
     assert_int_equal(pipe2(output, O_CLOEXEC), 0);
     setenv("STANDIN_CUOBJECT", behaviour, 1);
     setenv("OBJLANE_RDMA_PROVIDER", "cuobject", 1);
-    char *arguments[] = {"objlane", "--endpoint-url", endpoint, "doctor", NULL};
+    char *patience = strcmp(behaviour, "hang") == 0 ? "2" : "60";
+    char *arguments[] = {"objlane", "--endpoint-url", endpoint, "--timeout",
+                         patience,  "doctor",         NULL};
     *doctor = spawn("objlane", arguments, -1, output[1]);
     unsetenv("STANDIN_CUOBJECT");
     unsetenv("OBJLANE_RDMA_PROVIDER");
@@ -150,7 +152,7 @@ static void move_both_ways(void)
     ok(objlane_token_release(client, first));
 }
 
-/* One test, so that its two long waits overlap. */
+/* One test, so that its waits overlap. */
 static void libcuobjclient_standin_moves_drains_throws_and_hangs(void **state)
 {
     (void)state;

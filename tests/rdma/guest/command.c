@@ -4,7 +4,9 @@
 
 #include "harness.h"
 
-#define RUN(...) run((char *[]){"objlane", "--json", "--endpoint-url", endpoint, __VA_ARGS__, NULL})
+#define RUN(...)                                                                        \
+    run((char *[]){"objlane", "--json", "--timeout", "240", "--endpoint-url", endpoint, \
+                   __VA_ARGS__, NULL})
 
 /* Returns what it printed, once it has succeeded. */
 static const char *run(char *const *arguments)
@@ -27,16 +29,16 @@ static void command_doctor_reads_by_rdma(void **state)
     start_gateway("server=cuobject");
     const char *report = RUN("doctor", SOURCE);
     assert_contains(report, "rxe0 port 1");
-    assert_contains(report, "\"check\":\"read-rdma\",\"ok\":true");
-    assert_contains(report, "\"check\":\"read-rdma-gpu\",\"ok\":true");
+    assert_contains(report, "\"check\": \"read-rdma\", \"ok\": true");
+    assert_contains(report, "\"check\": \"read-rdma-gpu\", \"ok\": true");
 }
 
 static void command_bench_goes_by_rdma(void **state)
 {
     (void)state;
     start_gateway("server=cuobject");
-    assert_contains(RUN("bench", "put", "s3://rdma/bench", "--size", "64K"), "\"route\":\"rdma\"");
-    assert_contains(RUN("bench", "get", SOURCE), "\"route\":\"rdma\"");
+    assert_contains(RUN("bench", "put", "s3://rdma/bench", "--size", "64K"), "\"route\": \"rdma\"");
+    assert_contains(RUN("bench", "get", SOURCE), "\"route\": \"rdma\"");
 }
 
 /* Larger than one request, to a server with Ceph's default limit. */

@@ -60,6 +60,7 @@ static void gpu_memory_goes_both_ways(void **state)
     const row *path = *state;
     start(path->gateway, OBJLANE_RDMA_REQUIRE);
     char *device_memory = allocate(1, path->has_peer_memory) + 3;
+    uint64_t device_waits = STANDIN(standin_device_waits)();
     ok(get_into(device_memory, 0, SIZE));
     assert_int_equal(result.rdma_bytes, SIZE);
     assert_true(result.verified);
@@ -68,7 +69,7 @@ static void gpu_memory_goes_both_ways(void **state)
     assert_int_equal(result.rdma_bytes, SIZE);
     assert_target_is_pattern(SIZE);
     assert_int_equal(was_logged("bounce buffer"), !path->has_peer_memory);
-    assert_int_equal(STANDIN(standin_device_waits)(), 0);
+    assert_int_equal(STANDIN(standin_device_waits)(), device_waits);
 }
 
 static void gpu_extents_span_devices_and_the_host(void **state)

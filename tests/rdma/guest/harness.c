@@ -133,6 +133,7 @@ pid_t spawn(const char *program, char *const *arguments, int input, int output)
     if (input >= 0)
         posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
     assert_int_equal(posix_spawn(&child, path, &files, NULL, arguments, environ), 0);
     posix_spawn_file_actions_destroy(&files);
     return child;
@@ -259,6 +260,7 @@ static int set_up(void **state)
     rdma_options = (objlane_rdma_options){.struct_size = sizeof rdma_options};
     options = (objlane_options){.struct_size = sizeof options,
                                 .endpoint_url = endpoint,
+                                .timeout_ms = 240000,
                                 .max_attempts = 3,
                                 .log = keep_log,
                                 .log_level = OBJLANE_LOG_DEBUG,

@@ -40,7 +40,8 @@ extern unsigned char memory[SIZE]; /* starts zeroed */
 extern char endpoint[64];          /* the gateway's, or else the store's */
 extern int gateway_port;
 
-/* Starts a program of the build with these as its standard input, unless that is -1, and output. */
+/* Starts a program of the build with these as its standard input, unless that is -1, and
+ * its two outputs. */
 pid_t spawn(const char *program, char *const *arguments, int input, int output);
 
 /* `words` are the gateway's options, between spaces. */

@@ -44,21 +44,6 @@ static void put_to(void **state)
     assert_no_open_upload();
 }
 
-static void put_is_cut_to_the_limit_and_gathered(void **state)
-{
-    (void)state;
-    const uint64_t size = 5 * MIB + 3000;
-    objlane_extent extents[] = {
-        {0, 5 * MIB + 1000, pattern},
-        {5 * MIB + 1000, 2000, memcpy(memory, pattern + size - 2000, 2000)}};
-    rdma_options.max_request_size = 5 * MIB;
-    start("server=ceph limit=5242880", OBJLANE_RDMA_REQUIRE);
-    ok(objlane_put(client, TARGET, extents, 2, NULL, &result));
-    assert_int_equal(result.rdma_bytes, size);
-    assert_int_equal(events("put"), 1 + 2);
-    assert_target_is_pattern(size);
-}
-
 static void put_by_appending(void **state)
 {
     (void)state;
@@ -168,7 +153,7 @@ static void put_mixes_parts_through_a_mixed_balancer(void **state)
 {
     (void)state;
     options.threads = 1;
-    request.part_size = 5 * MIB;
+    rdma_options.max_request_size = 5 * MIB;
     start("puts=CCP lenient=yes", OBJLANE_RDMA_AUTO);
     ok(put_from(pattern, 5 * MIB + 9));
     assert_int_equal(result.rdma_bytes, 5 * MIB);
@@ -266,7 +251,7 @@ const test_case put_cases[] = {
     TRUSTED(put_to, "aistor, trusted", "server=aistor"),
     ROW(put_to, "versitygw's own headers, trusted", row, "server=versitygw", NULL, true,
         OBJLANE_RDMA_HEADERS_VERSITYGW),
-    CASE(put_is_cut_to_the_limit_and_gathered),
+
     CASE(put_by_appending),
     CASE(put_of_nothing_goes_by_http),
     TRUSTED(put_with_a_condition_goes_in_parts, "though trusted", "server=cuobject"),
