@@ -98,8 +98,13 @@ objlane_status ol_put_claim_parts(ol_put *put)
     /* A remainder too small to stand before another part joins the one before it. */
     uint64_t remainder = plan->bytes - (put->part_count - 1) * put->part_size;
     bool is_last = upload->size == upload->expected_size && put->role == OL_PUT_WHOLE;
-    if (remainder < OBJLANE_MIN_APPEND && put->part_count > 1 && !is_last && !is_file(upload))
-        put->part_count--;
+    if (remainder < OBJLANE_MIN_APPEND && put->part_count > 1 && !is_last && !is_file(upload)) {
+        /* An RDMA server may take no larger part, so there all of them shrink if they can. */
+        if (put->operation.rdma_size != 0 && plan->bytes / put->part_count >= OBJLANE_MIN_APPEND)
+            put->part_size = plan->bytes / put->part_count;
+        else
+            put->part_count--;
+    }
     put->first_index = upload->multipart.part_count;
     objlane_status status =
         is_file(upload) ? OBJLANE_OK : ol_multipart_add_parts(&upload->multipart, put->part_count);

@@ -253,8 +253,7 @@ static bool remember(ol_rdma_lesson *lesson, bool is_lasting)
     lesson->method = OL_RDMA_UNKNOWN;
     memset(lesson->is_proven, 0, sizeof lesson->is_proven);
     lesson->avoid_until = ol_max(lesson->avoid_until, is_lasting ? UINT64_MAX : ol_now() + PAUSE);
-    if (is_news)
-        ol_copy_string(lesson->reason, sizeof lesson->reason, objlane_last_error());
+    ol_copy_string(lesson->reason, sizeof lesson->reason, objlane_last_error());
     return is_news;
 }
 

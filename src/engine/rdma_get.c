@@ -87,9 +87,8 @@ static ol_rdma_verdict fetch_by_token(fetch *self)
 static ol_rdma_verdict fetch_by_session(fetch *self)
 {
     bool unused = false;
-    ol_rdma_verdict verdict = ol_rdma_session_check(self->job);
-    if (verdict.outcome == OL_RDMA_DONE)
-        verdict = ol_rdma_session_run(self->job, &self->window, &self->receipt, &unused);
+    ol_rdma_verdict verdict =
+        ol_rdma_session_run(self->job, &self->window, &self->receipt, &unused);
     if (verdict.outcome != OL_RDMA_DONE)
         return verdict;
     if (*self->receipt.etag && *self->etag)
@@ -197,7 +196,10 @@ static ol_rdma_verdict fetch_once(ol_rdma_job *job, ol_rdma_method method, uint6
         return ol_rdma_local(fail_without_size());
     ol_cursor range = part->cursor;
     range.end = ol_min(range.end, range.position + size);
-    ol_rdma_verdict verdict = ol_rdma_local(ol_rdma_window_open(job, &range, method, &self.window));
+    ol_rdma_verdict verdict =
+        method == OL_RDMA_BY_TOKEN ? ol_rdma_done() : ol_rdma_session_check(job);
+    if (verdict.outcome == OL_RDMA_DONE)
+        verdict = ol_rdma_local(ol_rdma_window_open(job, &range, method, &self.window));
     self.range.offset = range.position;
     self.range.length = self.window.length;
     if (verdict.outcome == OL_RDMA_DONE)
@@ -250,6 +252,9 @@ static ol_rdma_verdict explore(ol_rdma_job *job, int device, ol_rdma_lesson *les
         if (!adapter->connections || !ol_rdma_suggests_other_dialect(verdict))
             return verdict;
         ol_error_keep(&first, verdict.status);
+        /* Even if this request is unfit for a session, the next need not try a token again. */
+        ol_rdma_edit_lesson(job)->method = OL_RDMA_BY_SESSION;
+        ol_rdma_end_edit(job);
     }
     lesson->method = OL_RDMA_BY_SESSION;
     lesson->request_size = size;

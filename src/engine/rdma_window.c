@@ -318,13 +318,13 @@ ol_rdma_verdict ol_rdma_window_close(const ol_rdma_job *job, ol_rdma_window *win
                                      ol_rdma_verdict verdict)
 {
     ol_region *region = window->region;
-    if (verdict.outcome == OL_RDMA_DONE && region->buffer && region->registration) {
+    if (verdict.outcome == OL_RDMA_DONE && region && region->buffer && region->registration) {
         ol_region_keep(job->rdma->fabric, region);
     } else if (region) {
         /* A server that lied about being done may still be at work. */
         verdict = ol_rdma_distrust(region, verdict,
                                    verdict.outcome == OL_RDMA_UNTRUE ||
-                                       verdict.outcome == OL_RDMA_FAILED);
+                                       (verdict.outcome == OL_RDMA_FAILED && region->registration));
         ol_region_close(region);
     }
     if (window->bounce)

@@ -154,10 +154,8 @@ objlane_status ol_region_open(ol_fabric *fabric, const ol_region *wanted, ol_reg
 
 objlane_status ol_region_revoke(ol_region *region, bool may_be_active)
 {
-    if (!region->registration)
-        return OBJLANE_OK;
     const ol_provider *provider = region->adapter->provider;
-    objlane_status status = provider->revoke(region);
+    objlane_status status = region->registration ? provider->revoke(region) : OBJLANE_OK;
     region->registration = NULL;
     struct timespec remaining = ol_timespec(provider->drain_time);
     if (may_be_active && provider->drain_time > 0) {

@@ -267,7 +267,7 @@ bool serve_cuobject(message *request, message *reply)
     } else if (!reach_client(&t)) {
         *reply = transfer_failed(&t);
     } else {
-        printf("key %" PRIx32 "\n", t.client.key);
+        printf("key %" PRIx32 "\nsize %zu\n", t.client.key, t.size);
         t.fault = next_fault();
         if (suffers(&t, "pause"))
             stall();

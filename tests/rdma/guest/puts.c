@@ -59,6 +59,24 @@ static void put_by_appending(void **state)
     assert_target_is_pattern(SIZE);
 }
 
+/* 11 MiB go as two halves, not as one part. The gateway only notes their size. */
+static void put_by_appending_keeps_parts_within_the_limit(void **state)
+{
+    (void)state;
+    objlane_upload *upload = NULL;
+    objlane_operation *append = NULL;
+    objlane_extent extents[] = {{0, 8 * MIB, pattern}, {8 * MIB, 3 * MIB, pattern}};
+    options.max_attempts = 1;
+    request.checksum = OBJLANE_CHECKSUM_NONE;
+    start("fault=busy after=1", OBJLANE_RDMA_REQUIRE);
+    ok(objlane_upload_begin(client, TARGET, 0, &request, &upload));
+    ok(objlane_upload_append(upload, extents, COUNT_OF(extents), NULL, &append));
+    expect(OBJLANE_ERR_THROTTLED, objlane_upload_commit(upload, NULL));
+    objlane_operation_free(append);
+    objlane_upload_free(upload);
+    assert_true(events("size 5767168") > 0);
+}
+
 static void put_of_nothing_goes_by_http(void **state)
 {
     (void)state;
@@ -253,6 +271,7 @@ const test_case put_cases[] = {
         OBJLANE_RDMA_HEADERS_VERSITYGW),
 
     CASE(put_by_appending),
+    CASE(put_by_appending_keeps_parts_within_the_limit),
     CASE(put_of_nothing_goes_by_http),
     TRUSTED(put_with_a_condition_goes_in_parts, "though trusted", "server=cuobject"),
     CASE(put_trusts_only_the_endpoint_named),
