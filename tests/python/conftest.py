@@ -27,3 +27,11 @@ def server(monkeypatch):
         for name, value in running.environment.items():
             monkeypatch.setenv(name, value)
         yield running
+
+
+@pytest.fixture
+def client(server):
+    import objlane
+
+    with objlane.Client() as opened:
+        yield opened

@@ -119,7 +119,7 @@ class Pairing:
         for entry in self.entries:
             tensor = self._state[entry.name]
             if type(tensor) in _PLAIN_TYPES and tensor.is_meta and self._is_own(entry.name):
-                real = torch.empty_like(tensor, device=self._device)
+                real = torch.empty(tensor.shape, dtype=tensor.dtype, device=self._device)
                 if isinstance(tensor, torch.nn.Parameter):
                     real = torch.nn.Parameter(real, tensor.requires_grad)
                 real.__dict__.update(tensor.__dict__)
