@@ -118,7 +118,7 @@ static void on_timer(ol_timer *timer)
 void ol_bypass_prepare(ol_exchange *exchange, const ol_exchange_request *request)
 {
     ol_bypass *bypass = &exchange->bypass;
-    *bypass = (ol_bypass){.given_socket = -1,
+    *bypass = (ol_bypass){.claimed_socket = -1,
                           .opened_socket = -1,
                           .low_water = 1,
                           .watch.ready = on_readable,
@@ -136,20 +136,43 @@ void ol_bypass_prepare(ol_exchange *exchange, const ol_exchange_request *request
 
 bool ol_bypass_has_idle(ol_exchange *exchange)
 {
-    return *exchange->bypass.origin &&
+    return exchange->bypass.is_wanted &&
            ol_idle_sockets_has(ol_loop_idle_sockets(exchange->loop), exchange->bypass.origin);
 }
 
-int ol_bypass_find_idle(ol_exchange *exchange)
+bool ol_bypass_claim_idle(ol_exchange *exchange)
 {
     ol_bypass *bypass = &exchange->bypass;
     /* A later connection is for a redirect, or takes the place of one that was dead. */
-    if (!*bypass->origin || exchange->times_sent > 0 || bypass->was_given_idle)
-        return -1;
-    bypass->given_socket =
-        ol_idle_sockets_take(ol_loop_idle_sockets(exchange->loop), bypass->origin);
-    bypass->was_given_idle = bypass->given_socket >= 0;
-    return bypass->given_socket;
+    if (bypass->is_wanted && exchange->times_sent == 0 && bypass->claimed_socket < 0)
+        bypass->claimed_socket =
+            ol_idle_sockets_take(ol_loop_idle_sockets(exchange->loop), bypass->origin);
+    return bypass->claimed_socket >= 0;
+}
+
+bool ol_bypass_connected(ol_exchange *exchange)
+{
+    ol_bypass *bypass = &exchange->bypass;
+    bypass->was_given_idle = bypass->claimed_socket >= 0;
+    if (!bypass->was_given_idle)
+        return true;
+    /* libcurl's idea of this connection's addresses is wrong, so it must not keep it. */
+    curl_easy_setopt(exchange->transfer.easy, CURLOPT_FORBID_REUSE, 1L);
+    bool is_given = ol_transfer_uses_socket(&exchange->transfer, bypass->opened_socket) &&
+                    ol_transfer_replace_socket(exchange->loop, &exchange->transfer,
+                                               bypass->opened_socket, bypass->claimed_socket);
+    close(bypass->claimed_socket);
+    bypass->claimed_socket = -1;
+    return is_given;
+}
+
+static int find_connection(const ol_exchange *exchange)
+{
+    const ol_transfer *transfer = &exchange->transfer;
+    int opened = exchange->bypass.opened_socket;
+    if (exchange->bypass.was_given_idle || ol_transfer_uses_socket(transfer, opened))
+        return opened;
+    return ol_transfer_uses_socket(transfer, transfer->socket) ? transfer->socket : -1;
 }
 
 static bool is_plain_body(ol_exchange *exchange)
@@ -174,8 +197,10 @@ void ol_bypass_consider(ol_exchange *exchange)
         bypass->is_wanted = false;
         return;
     }
+    int connection = find_connection(exchange);
     bypass->watch.socket =
-        ol_transfer_take_socket(exchange->loop, &exchange->transfer, bypass->opened_socket);
+        connection < 0 ? -1
+                       : ol_transfer_take_socket(exchange->loop, &exchange->transfer, connection);
     if (bypass->watch.socket < 0)
         return;
     bypass->is_wanted = false;
@@ -188,6 +213,9 @@ void ol_bypass_close(ol_exchange *exchange)
 {
     ol_bypass *bypass = &exchange->bypass;
     ol_timer_clear(&bypass->timer);
+    if (bypass->claimed_socket >= 0)
+        close(bypass->claimed_socket);
+    bypass->claimed_socket = -1;
     if (!bypass->is_active)
         return;
     bypass->is_active = false;

@@ -13,8 +13,13 @@ void ol_bypass_prepare(ol_exchange *exchange, const ol_exchange_request *request
 
 bool ol_bypass_has_idle(ol_exchange *exchange);
 
-/* An idle socket for libcurl to own, or -1. */
-int ol_bypass_find_idle(ol_exchange *exchange);
+/* libcurl wants a socket. True means that an idle one will serve, and that libcurl is to be given a
+ * datagram socket, which connects without sending anything. CURL_SOCKOPT_ALREADY_CONNECTED would be
+ * simpler, but libcurl 7.88 ignores it. */
+bool ol_bypass_claim_idle(ol_exchange *exchange);
+
+/* libcurl is about to send: puts the claimed socket in that one's place. False is a failure. */
+bool ol_bypass_connected(ol_exchange *exchange);
 
 /* Some of the body has come through libcurl. Reading goes on once libcurl has returned. */
 void ol_bypass_consider(ol_exchange *exchange);

@@ -108,6 +108,8 @@ static int on_connected(void *context, char *peer, char *local, int peer_port, i
         ol_error_keep(&exchange->failure, ol_fail(OBJLANE_ERR_NETWORK, "the connection was lost"));
         return CURL_PREREQFUNC_ABORT;
     }
+    if (!ol_bypass_connected(exchange))
+        return CURL_PREREQFUNC_ABORT;
     exchange->times_sent++;
     exchange->connected_at = exchange->sent_at = ol_now();
     return CURL_PREREQFUNC_OK;
@@ -118,22 +120,13 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
 {
     (void)purpose;
     ol_exchange *exchange = context;
-    int descriptor = ol_bypass_find_idle(exchange);
-    if (descriptor < 0)
-        descriptor = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    int descriptor =
+        ol_bypass_claim_idle(exchange)
+            ? socket(address->family, SOCK_DGRAM | SOCK_CLOEXEC, 0)
+            : socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
     exchange->bypass.opened_socket = descriptor;
     exchange->socket_errno = descriptor < 0 ? errno : 0;
     return descriptor < 0 ? CURL_SOCKET_BAD : descriptor;
-}
-
-static int on_socket_opened(void *context, curl_socket_t descriptor, curlsocktype purpose)
-{
-    (void)purpose;
-    ol_bypass *bypass = &((ol_exchange *)context)->bypass;
-    if (descriptor != bypass->given_socket)
-        return CURL_SOCKOPT_OK;
-    bypass->given_socket = -1;
-    return CURL_SOCKOPT_ALREADY_CONNECTED;
 }
 
 static void on_end(ol_transfer *transfer, CURLcode code)
@@ -191,8 +184,6 @@ static void set_callbacks(ol_exchange *exchange)
     curl_easy_setopt(easy, CURLOPT_PREREQDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, exchange);
-    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_socket_opened);
-    curl_easy_setopt(easy, CURLOPT_SOCKOPTDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, exchange->curl_message);
 }
 

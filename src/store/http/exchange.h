@@ -38,13 +38,13 @@ typedef struct ol_exchange_request {
 
 /* The state of bypass.c. */
 typedef struct ol_bypass {
-    char origin[OL_ORIGIN_MAX]; /* empty unless the connection is plain TCP to the server */
+    char origin[OL_ORIGIN_MAX];
     bool is_wanted;
     bool is_active;
     bool may_reuse;      /* the server keeps the connection open */
-    bool was_given_idle; /* libcurl was handed one of the idle sockets */
-    int given_socket;
-    int opened_socket; /* given or new */
+    bool was_given_idle; /* the connection is one of the idle sockets */
+    int claimed_socket;  /* owned; that socket, until libcurl has it */
+    int opened_socket;   /* the last that was opened for libcurl */
     int low_water;
     uint64_t body_size;
     ol_watch watch;

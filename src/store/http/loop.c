@@ -126,11 +126,14 @@ static int watch_socket(CURL *easy, curl_socket_t socket, int what, void *contex
 {
     ol_loop *loop = context;
     ol_transfer *transfer = transfer_of(easy);
-    if (transfer && (what != CURL_POLL_REMOVE || transfer->socket == socket))
-        transfer->socket = what == CURL_POLL_REMOVE ? -1 : socket;
+
     struct epoll_event event = {.events = (what & CURL_POLL_IN ? EPOLLIN : 0U) |
                                           (what & CURL_POLL_OUT ? EPOLLOUT : 0U),
                                 .data = tag_descriptor(socket)};
+    if (transfer && (what != CURL_POLL_REMOVE || transfer->socket == socket)) {
+        transfer->socket = what == CURL_POLL_REMOVE ? -1 : socket;
+        transfer->events = event.events;
+    }
     if (what == CURL_POLL_REMOVE) {
         if (known)
             (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, socket, NULL);
@@ -214,13 +217,14 @@ void ol_transfer_close(ol_loop *loop, ol_transfer *transfer)
     loop->open_transfers--;
 }
 
-static bool is_connection_of(const ol_transfer *transfer, int socket)
+bool ol_transfer_uses_socket(const ol_transfer *transfer, int socket)
 {
     long port = 0;
     /* An IPv4 address has its port in the same place. */
     struct sockaddr_in6 local = {0};
     socklen_t length = sizeof local;
-    return curl_easy_getinfo(transfer->easy, CURLINFO_LOCAL_PORT, &port) == CURLE_OK &&
+    return socket >= 0 &&
+           curl_easy_getinfo(transfer->easy, CURLINFO_LOCAL_PORT, &port) == CURLE_OK &&
            getsockname(socket, (struct sockaddr *)&local, &length) == 0 &&
            (local.sin6_family == AF_INET || local.sin6_family == AF_INET6) && port != 0 &&
            ntohs(local.sin6_port) == port;
@@ -235,21 +239,26 @@ static bool prepare_for_taking(ol_loop *loop)
     return loop->scratch && loop->silent_socket >= 0;
 }
 
-int ol_transfer_take_socket(ol_loop *loop, ol_transfer *transfer, int opened)
+bool ol_transfer_replace_socket(ol_loop *loop, const ol_transfer *transfer, int socket,
+                                int replacement)
 {
-    int socket = transfer->socket >= 0 ? transfer->socket : opened;
-    if (!is_connection_of(transfer, socket) || !prepare_for_taking(loop))
-        return -1;
-    int taken = fcntl(socket, F_DUPFD_CLOEXEC, 0);
-    if (taken < 0)
-        return -1;
-    (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, socket, NULL);
-    if (dup3(loop->silent_socket, socket, O_CLOEXEC) >= 0)
+    /* epoll watches what a descriptor refers to, not its number. */
+    bool is_watched = transfer->socket == socket;
+    if (is_watched)
+        (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, socket, NULL);
+    bool is_replaced = dup3(replacement, socket, O_CLOEXEC) >= 0;
+    struct epoll_event event = {.events = transfer->events, .data = tag_descriptor(socket)};
+    if (is_watched)
+        (void)epoll_ctl(loop->epoll, EPOLL_CTL_ADD, socket, &event);
+    return is_replaced;
+}
+
+int ol_transfer_take_socket(ol_loop *loop, const ol_transfer *transfer, int socket)
+{
+    int taken = prepare_for_taking(loop) ? fcntl(socket, F_DUPFD_CLOEXEC, 0) : -1;
+    if (taken < 0 || ol_transfer_replace_socket(loop, transfer, socket, loop->silent_socket))
         return taken;
     close(taken);
-    struct epoll_event event = {.events = EPOLLIN, .data = tag_descriptor(socket)};
-    if (transfer->socket >= 0)
-        (void)epoll_ctl(loop->epoll, EPOLL_CTL_ADD, socket, &event);
     return -1;
 }
 

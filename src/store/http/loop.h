@@ -21,6 +21,7 @@ typedef struct ol_timer {
 typedef struct ol_transfer {
     CURL *easy;
     int socket; /* the last that libcurl had watched for it, while it is; else -1 */
+    uint32_t events;
     void (*end)(struct ol_transfer *transfer, CURLcode code);
 } ol_transfer;
 
@@ -56,10 +57,16 @@ objlane_status ol_transfer_add(ol_loop *loop, ol_transfer *transfer);
 /* Drops the connection of an unfinished transfer, without running `end`. */
 void ol_transfer_close(ol_loop *loop, ol_transfer *transfer);
 
-/* Inside one of the transfer's callbacks: takes its connection, which is then the caller's, and
- * leaves libcurl a socket on which nothing arrives. `opened` is the socket that was opened for it,
- * or -1. Returns -1, changing nothing, if that is not possible. */
-int ol_transfer_take_socket(ol_loop *loop, ol_transfer *transfer, int opened);
+/* These three are for the transfer's callbacks. Whether the socket is its connection: */
+bool ol_transfer_uses_socket(const ol_transfer *transfer, int socket);
+
+/* Puts a copy of `replacement` in the place of one of its sockets. */
+bool ol_transfer_replace_socket(ol_loop *loop, const ol_transfer *transfer, int socket,
+                                int replacement);
+
+/* Returns its connection, which is then the caller's, and leaves libcurl a socket on which nothing
+ * arrives. Returns -1, changing nothing, if that is not possible. */
+int ol_transfer_take_socket(ol_loop *loop, const ol_transfer *transfer, int socket);
 
 bool ol_watch_begin(ol_loop *loop, ol_watch *watch);
 void ol_watch_end(ol_loop *loop, ol_watch *watch);
