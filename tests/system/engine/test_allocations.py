@@ -49,6 +49,13 @@ class Torture:
         assert result.status != "ok" or result.data == DATA
         return result.status
 
+    def get_large(self, client):
+        data = noise(3 * MIB)
+        ranges = [(0, 2 * MIB), (2 * MIB + 9, 100), (2 * MIB + 200, 500 * KIB)]
+        result = client.get(self.server.put("large", data), ranges, expect=self.expect)
+        assert result.status != "ok" or result.memory.holds(data)
+        return result.status
+
     def get_corrupt(self, client):
         self.server.on("GetObject", faults.corrupt_reply)
         return client.get(self.url, len(DATA), expect="corrupt no_memory").status
@@ -100,7 +107,7 @@ CALLS = ["get", "get_absent", "put", "upload", "stat", "list", "remove"]
     ("store", "call", "memory"),
     [
         *itertools.product(["s3", "file"], CALLS, ["host"]),
-        *itertools.product(["s3"], ["get_corrupt", "multipart"], ["host"]),
+        *itertools.product(["s3"], ["get_large", "get_corrupt", "multipart"], ["host"]),
         *itertools.product(["s3", "file"], ["get", "put"], ["device"]),
     ],
 )

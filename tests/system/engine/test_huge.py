@@ -21,6 +21,7 @@ def check_and_clear(arena):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("store", ["minio", "file"])
 def test_round_trip(server, minio, bucket_on, driver_path, tmp_path, store):
     bucket = bucket_on(minio)

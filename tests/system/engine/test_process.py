@@ -11,6 +11,7 @@ from support import faults
 from support.driver import KIB, MIB, noise, wait_until
 
 DATA = noise(256 * KIB)
+BODIES = pytest.mark.parametrize("data", [DATA, noise(3 * MIB)], ids=["small", "large"])
 
 
 def threads(driver):
@@ -68,13 +69,15 @@ def test_closing_gives_back_every_descriptor_and_thread(server, driver, tmp_path
     for url in server.url("key"), str(tmp_path / "key"):
         client.put(url, DATA)
         client.get(url, len(DATA), part_size=64 * KIB)
+    client.get(server.put("large", noise(3 * MIB)), 3 * MIB)
     client.close()
     assert driver.descriptors() == before[0]
     wait_until(lambda: threads(driver) == before[1])
 
 
-def test_connections_do_not_leak_into_programs_that_the_caller_starts(server, driver, client):
-    client.get(server.put("key", DATA), len(DATA))
+@BODIES
+def test_connections_do_not_leak_into_programs_that_the_caller_starts(server, driver, client, data):
+    client.get(server.put("key", data), len(data))
     process = Path(f"/proc/{driver.process.pid}")
     table = (process / "net/tcp").read_text().splitlines()[1:]
     sockets = {f"socket:[{row.split()[9]}]" for row in table}
@@ -120,12 +123,13 @@ def cpu_seconds(driver):
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
-def test_a_child_that_lingers_does_not_make_the_parent_spin(server, driver, client):
+@BODIES
+def test_a_child_that_lingers_does_not_make_the_parent_spin(server, driver, client, data):
     """The child's copy of a socket outlives the parent's."""
     gate = faults.Gate()
     server.on("GetObject", gate.midway)
-    get = client.start_get(server.put("key", DATA), len(DATA))
-    wait_until(lambda: get.progress()[0] > 0)
+    get = client.start_get(server.put("key", data), len(data))
+    wait_until(lambda: get.progress()[0] > len(data) // 3)
     driver.call("fork", idle=True)
     get.free()
     gate.open()

@@ -25,7 +25,7 @@ from support.store import ALGORITHMS
 
 POOL = noise(12 * MIB)
 AT_ONCE = 5
-ARENA_HALF = 64 * MIB
+ARENA_HALF = 80 * MIB
 
 
 def delay(_request, serve):
@@ -74,7 +74,7 @@ class Case:
 
     def random_bytes(self):
         rng = self.rng
-        limit = rng.choices([2, 1000, 200 * KIB, 2 * MIB, 11 * MIB], [2, 4, 8, 4, 1])[0]
+        limit = rng.choices([2, 1000, 200 * KIB, 4 * MIB, 11 * MIB], [2, 4, 8, 4, 1])[0]
         size = rng.randint(0, limit)
         if rng.random() < 0.2:
             size = max(0, size // (64 * KIB) * 64 * KIB + rng.randint(-1, 1))

@@ -1,0 +1,132 @@
+"""Bodies large enough to be read straight from the socket, and what becomes of that socket."""
+
+import threading
+
+import pytest
+
+from support import faults
+from support.driver import CREATE_ONLY, KIB, MIB, noise, wait_until
+from support.scripted import ScriptedServer
+
+pytestmark = pytest.mark.threads
+
+DATA = noise(3 * MIB + 1)
+SIZE = len(DATA)
+ALMOST_ALL = [(1, SIZE - 1)]  # one request, since nothing can be verified
+
+
+@pytest.fixture
+def url(server):
+    return server.put("key", DATA)
+
+
+@pytest.fixture
+def client(driver):
+    return driver.open(threads=1, max_attempts=4)
+
+
+def test_the_connection_serves_later_requests(server, client, url):
+    for _ in range(3):
+        assert client.get(url, ALMOST_ALL).data == DATA[1:]
+    assert client.get(url, 4).data == DATA[:4]
+    assert len({request.connection for request in server.log}) == 1
+
+
+def test_gaps_and_pieces_of_every_size(server, client, url):
+    ranges, at = [], 0
+    for length in [1, 40 * KIB, 100, MIB + 1, 7, 32 * KIB - 1, 32 * KIB, MIB]:
+        ranges.append((at, length))
+        at += length + length % 1000
+    assert client.get(url, ranges).memory.holds(DATA)
+    assert len(server.log) == 1
+
+
+@pytest.mark.parametrize("fraction", [0.001, 0.5, 0.999999])
+@pytest.mark.parametrize("how", [faults.close, faults.reset])
+def test_a_cut_resumes(server, client, url, fraction, how):
+    server.on("GetObject", faults.cut(fraction, how), times=2)
+    result = client.get(url, SIZE)
+    assert (result.data, result.verified) == (DATA, True)
+
+
+def test_a_trickle_counts_as_progress(server, driver, url):
+    turn = threading.Semaphore(0)
+    offsets = [2 * MIB + 10 * KIB * step for step in range(1, 5)]
+    server.on("GetObject", faults.edit(interruptions=[(at, turn.acquire) for at in offsets]))
+    operation = driver.open().start_get(url, ALMOST_ALL)
+    for offset in offsets:
+        wait_until(lambda offset=offset: operation.progress()[0] > offset - 4 * KIB)
+        turn.release()
+    operation.wait()
+    assert operation.memory.holds(DATA)
+
+
+def test_a_stall_times_out(server, driver, url):
+    gate = faults.Gate()
+    server.on("GetObject", gate.midway, times=1)
+    server.on("*", gate.before)
+    driver.open(timeout_ms=300).get(url, ALMOST_ALL, expect="timeout")
+
+
+def test_the_rest_of_a_cancelled_body_goes_nowhere(server, client, url):
+    gate = faults.Gate()
+    server.on("GetObject", gate.midway, times=1)
+    operation = client.start_get(url, ALMOST_ALL)
+    wait_until(lambda: operation.progress()[0] > MIB)
+    operation.cancel()
+    operation.wait("cancelled")
+    operation.memory.fill()
+    gate.open()
+    assert client.get(url, ALMOST_ALL).data == DATA[1:]
+    assert operation.memory.is_poison()
+
+
+@pytest.mark.parametrize(
+    "surplus",
+    [
+        b"\r\n",
+        b"HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\n\r\n",
+        b"HTTP/1.1 206 Stale\r\nContent-Range: bytes 0-3/9\r\nContent-Length: 4\r\n\r\nevil",
+    ],
+    ids=["blank", "408", "reply"],
+)
+def test_bytes_after_the_body_are_not_the_next_reply(server, client, url, surplus):
+    sent = threading.Event()
+
+    def act(_request, serve):
+        reply = serve()
+        reply.headers["Content-Length"] = len(reply.body)
+        reply.body += surplus
+        reply.interruptions = [(len(reply.body), sent.set)]
+        return reply
+
+    server.on("GetObject", act, times=1)
+    assert client.get(url, ALMOST_ALL).data == DATA[1:]
+    assert sent.wait(60)
+    assert client.get(url, 4).data == DATA[:4]
+
+
+@pytest.mark.parametrize("when", ["idle", "on-use"])
+def test_the_server_may_close_it(server, client, url, when):
+    for number in range(2):
+        client.get(url, ALMOST_ALL)
+        if when == "idle":
+            server.close_connections()
+        else:
+            server.on("*", faults.close, times=1)
+        if number == 0:
+            assert client.get(url, ALMOST_ALL).data == DATA[1:]
+    client.put(server.url("new"), DATA, flags=CREATE_ONLY)
+    assert server.get("new") == DATA
+
+
+def test_it_is_never_used_for_another_server(server, client, url):
+    with ScriptedServer() as other:
+        server.public = other.public = True
+        other.put("key", DATA[::-1])
+        moved = {"Location": other.http_url("key")}
+        server.on("*", faults.error(307, "Moved", moved), when=lambda r: r.key == "moved")
+        for _ in range(2):
+            assert client.get(url, ALMOST_ALL).data == DATA[1:]
+            assert client.get(server.http_url("moved"), ALMOST_ALL).data == DATA[::-1][1:]
+            assert client.get(other.http_url("key"), ALMOST_ALL).data == DATA[::-1][1:]
