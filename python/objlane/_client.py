@@ -245,7 +245,7 @@ class Client:
                     batch.start(index, planner(item))
                 except (TypeError, ValueError) as error:
                     batch.refuse(index, error)
-            return [batch.outcome(index) for index in range(len(items))]
+            return batch.outcomes()
         finally:
             batch.free()
 
@@ -259,8 +259,9 @@ class Client:
         stream = request.stream
 
         def planner(item: Any) -> Transfer:
-            url, out, offset = (*item, None) if len(item) == 2 else item
-            return plan(url, out, offset, False, stream)
+            if len(item) not in (2, 3):
+                raise ValueError("an item is (url, out) or (url, out, offset)")
+            return plan(item[0], item[1], item[2] if len(item) == 3 else None, False, stream)
 
         return self._run_many(request, items, planner)
 

@@ -272,9 +272,11 @@ def library_path() -> Path:
     return Path(os.environ.get("OBJLANE_LIBRARY") or BUNDLE / "libobjlane.so.0").absolute()
 
 
-def _load(path: Path, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+def _load(
+    kind: type[ctypes.CDLL], path: Path, functions: dict[str, tuple[Any, ...]]
+) -> ctypes.CDLL:
     try:
-        loaded = ctypes.CDLL(str(path))
+        loaded = kind(str(path))
         for name, (result, *arguments) in functions.items():
             function = getattr(loaded, name)
             function.restype, function.argtypes = result, arguments
@@ -292,13 +294,23 @@ def _load(path: Path, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
 @functools.cache
 def library() -> ctypes.CDLL:
     """libobjlane. Each call releases the GIL."""
-    return _load(library_path(), FUNCTIONS)
+    return _load(ctypes.CDLL, library_path(), FUNCTIONS)
+
+
+@functools.cache
+def quick_library() -> ctypes.CDLL:
+    """The same with the GIL held, for calls that do not wait.
+
+    Getting the GIL back from a busy thread takes 5 ms, which a batch would pay for each item.
+    """
+    return _load(ctypes.PyDLL, Path(library()._name), FUNCTIONS)
 
 
 @functools.cache
 def relay_library() -> ctypes.CDLL:
     """relay.c, which is built and installed beside libobjlane."""
-    return _load(library_path().resolve().with_name("libobjlane-python.so"), _RELAY_FUNCTIONS)
+    path = Path(library()._name).resolve().with_name("libobjlane-python.so")
+    return _load(ctypes.CDLL, path, _RELAY_FUNCTIONS)
 
 
 def decode(text: bytes | None) -> str:

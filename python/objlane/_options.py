@@ -143,7 +143,9 @@ def enum_value(prefix: str, name: str, what: str) -> int:
 def pairs(mapping: Mapping[str, str], encoder: Callable[[str, str], bytes] = encode) -> Any:
     if not isinstance(mapping, Mapping):
         raise TypeError(f"metadata must be a dict, not {type(mapping).__name__}")
-    items = [(encoder(k, "metadata"), encoder(v, "metadata")) for k, v in mapping.items()]
+    items = [
+        native.Pair(encoder(k, "metadata"), encoder(v, "metadata")) for k, v in mapping.items()
+    ]
     return (native.Pair * len(items))(*items)
 
 

@@ -24,10 +24,17 @@ _logger = logging.getLogger("objlane")
 _LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)
 
 
+def _start_thread(function: Callable[[], None], name: str) -> bool:
+    """False if Python refuses, as it does in an atexit function."""
+    try:
+        threading.Thread(target=function, name=name, daemon=True).start()
+    except RuntimeError:
+        return False
+    return True
+
+
 class Relay:
     """The thread that runs, in Python, what the lanes post to relay.c."""
-
-    _STOP = -1
 
     def __init__(self) -> None:
         self._library = native.relay_library()
@@ -38,32 +45,31 @@ class Relay:
         self.queue = self._library.objlane_relay_create()
         if not self.queue:
             raise MemoryError
-        self._thread = threading.Thread(target=self._run, name="objlane-relay", daemon=True)
-        self._thread.start()
-
-    def _notice(self, code: int) -> int:
-        notice: int | None = self._library.objlane_relay_notice(self.queue, code, b"")
-        if not notice:
-            raise MemoryError
-        return notice
+        self.is_running = _start_thread(self._run, "objlane-relay")
 
     def notice(self, action: Callable[[], None]) -> int:
         """A context for post_function, to be posted exactly once."""
         code = next(self._codes)
+        notice: int | None = self._library.objlane_relay_notice(self.queue, code, b"")
+        if not notice:
+            raise MemoryError
         self._actions[code] = action
-        return self._notice(code)
+        return notice
 
     def post(self, notice: int) -> None:
         self._library.objlane_relay_post(notice)
 
-    def stop(self) -> None:
-        """Lets the queued log lines out first."""
-        self.post(self._notice(self._STOP))
-        self._thread.join(1)
+    def flush(self) -> None:
+        """Gives the queued log lines a moment to get out."""
+        if self.is_running:
+            reached = threading.Event()
+            self.post(self.notice(reached.set))
+            reached.wait(1)
 
     def _run(self) -> None:
         take, message = self._library.objlane_relay_take, ctypes.create_string_buffer(4096)
-        while (code := take(self.queue, message, len(message))) != self._STOP:
+        while True:
+            code = take(self.queue, message, len(message))
             try:
                 if code < len(_LEVELS):
                     _logger.log(_LEVELS[code], "%s", message.value.decode(errors="replace"))
@@ -92,8 +98,7 @@ class Process:
         """No lane may be using memory while the interpreter and CUDA are taken down."""
         stop(list(Process.current.running))
         if Process.current.relay:
-            Process.current.relay.stop()
-            Process.current.relay = None
+            Process.current.relay.flush()
 
 
 Process.begin()
@@ -193,9 +198,4 @@ def interruptible(call: Callable[[], T]) -> T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    thread = threading.Thread(target=run, name="objlane-call", daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:  # the interpreter is exiting
-        return call()
-    return outcome.result()
+    return outcome.result() if _start_thread(run, "objlane-call") else call()

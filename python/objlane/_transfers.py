@@ -59,6 +59,8 @@ class Batch(Work):
         self._refusals: dict[int, Exception] = {}
         self._exact_sizes: dict[int, tuple[bytes, int]] = {}
         self._extent = native.Extent()
+        self._quick = native.quick_library()
+        self._have_all_ended = False
         super().__init__(session)
 
     def _extents(self, transfer: Transfer) -> tuple[Any, int, int | None]:
@@ -68,14 +70,15 @@ class Batch(Work):
             extent.offset, extent.length, extent.memory = transfer.offsets[0], size, address
             return extent, size, self._stream or stream
         pieces = zip(transfer.offsets, transfer.spans, strict=True)
-        items = [(offset, span.size, span.address) for offset, span in pieces]
+        items = [native.Extent(offset, span.size, span.address) for offset, span in pieces]
         size = sum(span.size for span in transfer.spans)
         stream = self._stream or common_stream(transfer.spans)
         return (native.Extent * len(items))(*items), size, stream
 
     def start(self, index: int, transfer: Transfer) -> None:
         """If the library refuses the transfer, outcome() says why."""
-        library, request = self.library, self._request
+        # The first may have to start threads or an RDMA adapter.
+        library, request = self._quick if index else self.library, self._request
         extents, size, request.stream = self._extents(transfer)
         request.flags = self._flags | (native.WHOLE_OBJECT if transfer.is_whole else 0)
         if transfer.is_whole and not self._flags & native.ALLOW_SHORT:
@@ -103,9 +106,10 @@ class Batch(Work):
         if index in self._refusals:
             return self._refusals[index]
         result = self._result
-        status = self.library.objlane_wait(
-            self._handles[index], timeout_ms, ctypes.addressof(result)
-        )
+        handle, place = self._handles[index], ctypes.addressof(result)
+        status = self._quick.objlane_wait(handle, 0, place)
+        if status == native.PENDING:
+            status = self.library.objlane_wait(handle, timeout_ms, place)
         if status != native.OK:
             return None if status == native.PENDING else error_for(status)
         exact = self._exact_sizes.get(index)
@@ -128,6 +132,14 @@ class Batch(Work):
             if outcome is not None:
                 return outcome
 
+    def outcomes(self) -> list[Result | Exception]:
+        """Waits for all the operations."""
+        count = len(self._handles)
+        self.check_alive()
+        outcomes = [self.outcome(index) for index in range(count)]
+        self._have_all_ended = True
+        return outcomes
+
     def result(self, index: int) -> Result:
         outcome = self.outcome(index)
         if isinstance(outcome, Exception):
@@ -136,11 +148,12 @@ class Batch(Work):
 
     # These two loop in C, where a second Ctrl-C cannot break in.
     def _cancel_handles(self) -> None:
-        deque(map(self.library.objlane_cancel, self._handles), 0)
+        deque(map(self._quick.objlane_cancel, self._handles), 0)
 
     def _free_handles(self) -> None:
         handles, self._handles = self._handles, (ctypes.c_void_p * 0)()
-        deque(map(self.library.objlane_operation_free, handles), 0)
+        library = self._quick if self._have_all_ended else self.library
+        deque(map(library.objlane_operation_free, handles), 0)
 
 
 class _Promise(Batch):
@@ -195,6 +208,8 @@ class Future(concurrent.futures.Future[Result]):
 
     def __init__(self, session: Session, request: native.Request, transfer: Transfer) -> None:
         super().__init__()
+        if not session.relay.is_running:
+            raise RuntimeError("a future cannot be started while the interpreter exits")
         self._promise = promise = _Promise(session, request, self)
         notice = session.relay.notice(promise.free)
         request.on_end, request.on_end_context = session.relay.post_function, notice

@@ -179,6 +179,15 @@ def test_exit_with_transfers_in_flight_is_clean(server, gate):
     assert "out" not in server.store.objects
 
 
+def test_an_atexit_function_can_still_save(server):
+    python_process.run("""
+        import atexit
+        atexit.register(lambda: objlane.Client().put("s3://bucket/out", b"last"))
+        import objlane
+    """)
+    assert server.get("out") == b"last"
+
+
 def test_a_forked_child_uses_the_client_and_spares_the_parent(server, gate):
     process = python_process.start(
         """

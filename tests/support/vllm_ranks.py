@@ -10,11 +10,12 @@ def load(_dist, folder, flags, rendezvous, rank, size):
     os.environ |= {"VLLM_TARGET_DEVICE": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
     os.environ |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_OFFLINE": "1"}
 
-    from vllm import distributed
     from vllm.config import set_current_vllm_config
     from vllm.engine.arg_utils import EngineArgs
     from vllm.model_executor.model_loader import get_model_loader
     from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    from vllm import distributed
 
     words = ["--model", folder, "--tensor-parallel-size", str(size), "--skip-tokenizer-init"]
     words += ["--enforce-eager", "--max-model-len", "128", *flags]

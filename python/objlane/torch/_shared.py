@@ -173,7 +173,7 @@ def _plan_rounds(size: int, ranks: int, read_ahead: int) -> list[_Round]:
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     view = torch.empty(0, dtype=torch.uint8, device=tensor.device)
     start = int(tensor.storage_offset()) * tensor.element_size()
-    return view.set_(tensor.untyped_storage(), start, (tensor.nbytes,))
+    return view.set_(tensor.untyped_storage(), start, (tensor.nbytes,), (1,))
 
 
 class Shared:
