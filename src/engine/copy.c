@@ -66,8 +66,11 @@ static objlane_status open_span(copy *self, cursor *list, const objlane_span *sp
         if (list->buffer)
             self->held[self->held_count++] = list->buffer;
     }
-    /* Pageable memory may have been pinned since it became a buffer, but still works as such. */
-    if (list->buffer) {
+    /* On a stream, pinned bytes taken for pageable would be read too early. So what is known of
+     * pageable memory is not reused: its neighbour may be pinned, or itself by now. */
+    if (self->stream && list->locator.kind == OL_PAGEABLE)
+        list->locator = (ol_locator){0};
+    if (list->buffer && !(self->stream && list->buffer->place.kind == OL_PAGEABLE)) {
         list->place = list->buffer->place;
     } else if (status == OBJLANE_OK) {
         status = ol_memory_locate(&list->locator, span->memory, span->length, &list->place.device);

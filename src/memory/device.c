@@ -130,10 +130,11 @@ static objlane_status enter_context_of(CUstream stream)
     objlane_status status = ol_cuda_start();
     if (status != OBJLANE_OK)
         return status;
-    if (ol_cuda_check(ol_cuda.cuStreamGetCtx(stream, &context), "cannot use the CUDA stream") !=
-        OBJLANE_OK)
+    CUresult result = ol_cuda.cuStreamGetCtx(stream, &context);
+    status = ol_cuda_check(result, "cannot use the CUDA stream");
+    if (result == CUDA_ERROR_INVALID_HANDLE || result == CUDA_ERROR_INVALID_CONTEXT)
         return OBJLANE_ERR_INVALID;
-    return ol_context_enter(context);
+    return status == OBJLANE_OK ? ol_context_enter(context) : status;
 }
 
 objlane_status ol_stream_enter(CUstream stream, int device)

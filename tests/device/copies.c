@@ -204,6 +204,22 @@ TEST(a_queued_copy_reads_pageable_memory_now_and_pinned_memory_in_order)
     assert_holds(found + size, new_pattern(PAGEABLE, size, 3), size);
 }
 
+TEST(pinned_memory_next_to_pageable_memory_is_still_read_in_order)
+{
+    char *host = new_memory(PAGEABLE, 128 * OL_KIB);
+    host += -(uintptr_t)host % (64 * OL_KIB);
+    char *device = new_pattern(DEVICE, 8192, 1);
+    objlane_span both[] = {{memset(host, 0, 8192), 4096}, {host + 4096, 4096}};
+    objlane_copy_options options = {.struct_size = sizeof options, .stream = stream};
+    assert_cuda(cu.cuMemHostRegister(host + 4096, 4096, 0));
+    keep_busy(stream, 5);
+    queue_copy(stream, host + 4096, device, 4096);
+    assert_ok(objlane_copy(client, &(objlane_span){device, 8192}, 1, both, 2, &options, NULL));
+    assert_cuda(cu.cuStreamSynchronize(stream));
+    assert_cuda(cu.cuMemHostUnregister(host + 4096));
+    assert_holds(device + 4096, new_pattern(PAGEABLE, 4096, 1), 4096);
+}
+
 TEST(a_copy_between_host_memory_waits_for_the_stream)
 {
     char *pinned = new_memory(PINNED, 64);
@@ -328,6 +344,7 @@ GROUP(copies, ENTRY(lists_of_every_kind_match_a_model), ENTRY(fills_of_every_kin
       ENTRY(empty_copies_succeed), ENTRY(a_refused_copy_writes_nothing),
       ENTRY(a_scatter_and_a_gather_take_few_driver_calls),
       ENTRY(a_queued_copy_reads_pageable_memory_now_and_pinned_memory_in_order),
+      ENTRY(pinned_memory_next_to_pageable_memory_is_still_read_in_order),
       ENTRY(a_copy_between_host_memory_waits_for_the_stream),
       ENTRY(the_default_stream_orders_a_copy),
       ENTRY(pinned_memory_is_bounded_and_a_held_stream_starves_no_other),

@@ -188,6 +188,20 @@ TEST(a_release_runs_once_after_the_work_and_not_behind_another_stream)
     assert_true(slow == 1 && quick == 1 && at_close == 1);
 }
 
+TEST(a_scope_on_a_failed_gpu_still_ends_and_releases)
+{
+    need_standin();
+    const char *const symbols[] = {"cuStreamGetCtx", "cuStreamIsCapturing"};
+    for (size_t i = 0; i < OL_COUNT_OF(symbols); i++) {
+        atomic_uint released = 0;
+        objlane_scope *scope = begin(stream);
+        assert_ok(objlane_scope_retain(scope, count_release, &released));
+        control.standin_fail(symbols[i], 0, 1, CUDA_ERROR_ILLEGAL_ADDRESS);
+        assert_status(objlane_scope_end(scope), OBJLANE_ERR_DEVICE, "ILLEGAL_ADDRESS");
+        assert_int_equal(released, 1);
+    }
+}
+
 TEST(a_buffer_is_freed_after_the_work_queued_in_scopes)
 {
     char *result = new_memory(DEVICE, 4096);
@@ -420,6 +434,7 @@ GROUP(scopes, ENTRY(a_scope_has_the_callers_stream_or_one_of_its_own),
       ENTRY(an_output_is_zeroed_and_outlives_its_scope), ENTRY(shapes_and_arguments_are_checked),
       ENTRY(a_scope_of_another_client_is_refused),
       ENTRY(a_release_runs_once_after_the_work_and_not_behind_another_stream),
+      ENTRY(a_scope_on_a_failed_gpu_still_ends_and_releases),
       ENTRY(a_buffer_is_freed_after_the_work_queued_in_scopes),
       ENTRY(resources_are_made_once_may_nest_and_are_destroyed_at_close),
       ENTRY(each_gpu_has_its_own_scratch_and_resources),
