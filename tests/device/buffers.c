@@ -247,6 +247,9 @@ static int live_as_a_child(objlane_buffer *inherited, char *device)
 
 TEST(a_forked_child_has_host_memory_and_clear_errors)
 {
+#ifdef __SANITIZE_THREAD__
+    skip(); /* it ends a child that starts threads */
+#endif
     need_full_run();
     objlane_buffer *buffer = NULL;
     char *device = allocate_buffer(OBJLANE_MEMORY_DEVICE, 4096, OBJLANE_ZEROED, &buffer);
