@@ -39,6 +39,11 @@ def shorten(request, serve):
     return serve()
 
 
+def chunk(request, serve):
+    """Not a HEAD, which would lose the object's size."""
+    return serve() if request.method == "HEAD" else faults.edit(framing="chunked")(request, serve)
+
+
 # A few of these must change nothing.
 PASSING = [
     delay,
@@ -46,7 +51,7 @@ PASSING = [
     faults.close,
     faults.error(500, "InternalError"),
     faults.early_error(503, "SlowDown"),
-    faults.edit(framing="chunked"),
+    chunk,
     faults.edit(hang_up=True),
 ]
 
