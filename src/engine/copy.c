@@ -291,6 +291,7 @@ static objlane_status cut_and_move(copy *self, cursor *to, cursor *from)
     objlane_buffer *few_held[FEW_SPANS];
     size_t most = to->count + from->count;
     bool is_few = most <= FEW_SPANS;
+    self->held_count = 0;
     self->pieces = is_few ? few_pieces : reallocarray(NULL, most, sizeof(ol_segment));
     self->held = is_few ? few_held : reallocarray(NULL, most, sizeof(void *));
     objlane_status status =
@@ -305,7 +306,6 @@ static objlane_status cut_and_move(copy *self, cursor *to, cursor *from)
     }
     self->pieces = NULL;
     self->held = NULL;
-    self->held_count = 0;
     return status;
 }
 

@@ -77,7 +77,8 @@ static bool advance(mark goal) // NOLINT(misc-no-recursion): streams wait for st
         work *job = OL_CONTAINER_OF(goal.stream->queue.next, work, link);
         if (ol_now() < job->due || !advance(job->after) || (job->run && !job->run(job)))
             return false;
-        (void)ol_list_pop(&goal.stream->queue);
+        goal.stream->queue.next = job->link.next;
+        job->link.next->previous = &goal.stream->queue;
         goal.stream->finished++;
         free(job->owned);
         free(job);
