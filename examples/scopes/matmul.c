@@ -1,5 +1,5 @@
 /* Fetches pairs of matrices, multiplies them with cuBLAS and stores the products, double-buffered:
- * while one pair is multiplied, the next arrives and the last product leaves.
+ * while one pair is multiplied, the next arrives and the last two products leave.
  *
  *     matmul FOLDER_URL [ORDER [ROUNDS]] */
 #include <cublas_v2.h>
@@ -8,6 +8,7 @@
 
 enum {
     INPUTS = 4,
+    PRODUCTS = 3,      /* two that are leaving, and the one being computed */
     MOST_REPEATS = 200 /* keeps every sum exact in a float */
 };
 
@@ -22,12 +23,10 @@ typedef struct job {
 } job;
 
 /* One half of the double buffer. */
-typedef struct slot {
+typedef struct pair {
     void *factors[2];
-    void *product;
     objlane_operation *gets[2];
-    objlane_operation *put;
-} slot;
+} pair;
 
 static const char *url_of(const job *work, const char *name, int number)
 {
@@ -53,7 +52,7 @@ static void destroy_cublas(void *handle)
     cublasDestroy(handle);
 }
 
-static void multiply(const job *work, objlane_scope *scope, const slot *in)
+static void multiply(const job *work, objlane_scope *scope, const pair *in, void *product)
 {
     void *handle;
     int n = work->order;
@@ -61,12 +60,12 @@ static void multiply(const job *work, objlane_scope *scope, const slot *in)
     require(!cublasSetStream(handle, objlane_scope_stream(scope)), "cublasSetStream failed");
     for (int i = 0; i < work->repeats; i++)
         require(!cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &(float){1}, in->factors[0],
-                             n, in->factors[1], n, &(float){i > 0}, in->product, n),
+                             n, in->factors[1], n, &(float){i > 0}, product, n),
                 "cublasSgemm failed");
 }
 
 /* The factors are overwritten only after the kernels queued so far have read them. */
-static void start_fetch(const job *work, objlane_scope *scope, slot *into, int round)
+static void start_fetch(const job *work, objlane_scope *scope, pair *into, int round)
 {
     objlane_request request = {.struct_size = sizeof request, .scope = scope};
     for (int i = 0; i < 2; i++)
@@ -76,54 +75,55 @@ static void start_fetch(const job *work, objlane_scope *scope, slot *into, int r
 }
 
 /* This returns at once, and sends what the kernels queued so far will have written. */
-static void start_store(const job *work, objlane_scope *scope, slot *from, int round)
+static void start_store(const job *work, objlane_scope *scope, void *product, int round,
+                        objlane_operation **put)
 {
     objlane_request request = {.struct_size = sizeof request, .scope = scope};
     check(objlane_start_put(work->client, url_of(work, "product", round),
-                            &(objlane_extent){0, work->bytes, from->product}, 1, &request,
-                            &from->put));
+                            &(objlane_extent){0, work->bytes, product}, 1, &request, put));
 }
 
-static void join(slot *both)
+static void join(objlane_operation **operation)
 {
-    objlane_operation **operations[] = {&both->gets[0], &both->gets[1], &both->put};
-    for (int i = 0; i < 3; i++) {
-        if (*operations[i])
-            check(objlane_wait(*operations[i], OBJLANE_FOREVER, NULL));
-        objlane_operation_free(*operations[i]);
-        *operations[i] = NULL;
-    }
+    if (*operation)
+        check(objlane_wait(*operation, OBJLANE_FOREVER, NULL));
+    objlane_operation_free(*operation);
+    *operation = NULL;
 }
 
 /* Returns the seconds for each round. */
 static double run(const job *work, int rounds, bool with_io, bool with_compute)
 {
     objlane_scope *scope;
-    slot slots[2] = {0};
+    pair pairs[2] = {0};
+    void *products[PRODUCTS];
+    objlane_operation *puts[2] = {NULL, NULL};
     check(objlane_scope_begin(work->client, 0, NULL, &scope));
-    for (int i = 0; i < 2; i++) {
-        for (int factor = 0; factor < 2; factor++)
-            check(objlane_scope_upload(scope, work->inputs[factor], work->bytes,
-                                       &slots[i].factors[factor]));
-        check(objlane_scope_scratch(scope, work->bytes, &slots[i].product));
-    }
+    for (int i = 0; i < 4; i++)
+        check(objlane_scope_upload(scope, work->inputs[i], work->bytes,
+                                   &pairs[i / 2].factors[i % 2]));
+    for (int i = 0; i < PRODUCTS; i++)
+        check(objlane_scope_scratch(scope, work->bytes, &products[i]));
     check(objlane_scope_synchronize(scope));
 
     double start = now();
-    if (with_io)
-        start_fetch(work, scope, &slots[0], 0);
+    for (int round = 0; with_io && round < 2; round++)
+        start_fetch(work, scope, &pairs[round], round);
     for (int round = 0; round < rounds; round++) {
-        slot *current = &slots[round % 2];
-        if (with_io && round + 1 < rounds)
-            start_fetch(work, scope, &slots[(round + 1) % 2], round + 1);
-        join(current); /* its factors have arrived, and its last product has left */
+        pair *current = &pairs[round % 2];
+        void *product = products[round % PRODUCTS];
+        join(&current->gets[0]);
+        join(&current->gets[1]);
         if (with_compute)
-            multiply(work, scope, current);
+            multiply(work, scope, current, product);
+        if (with_io && round + 2 < rounds)
+            start_fetch(work, scope, current, round + 2);
+        join(&puts[round % 2]); /* which frees the next round's product */
         if (with_io)
-            start_store(work, scope, current, round);
+            start_store(work, scope, product, round, &puts[round % 2]);
     }
-    join(&slots[0]);
-    join(&slots[1]);
+    join(&puts[0]);
+    join(&puts[1]);
     check(objlane_scope_synchronize(scope));
     double seconds = now() - start;
     check(objlane_scope_end(scope));
@@ -187,7 +187,7 @@ int main(int count, char **arguments)
 {
     require(count >= 2 && count <= 4, "usage: matmul FOLDER_URL [ORDER [ROUNDS]]");
     long order = count > 2 ? strtol(arguments[2], NULL, 10) : 4096;
-    long rounds = count > 3 ? strtol(arguments[3], NULL, 10) : 40;
+    long rounds = count > 3 ? strtol(arguments[3], NULL, 10) : 60;
     require(order >= 1 && order <= 16384 && rounds >= 2 && rounds <= 100000,
             "ORDER is from 1 to 16384, and ROUNDS from 2 to 100000");
     job work = {.folder = arguments[1], .order = (int)order, .rounds = (int)rounds, .repeats = 1};
