@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from support.command import scripted_server  # noqa: F401
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("OBJLANE_BUILD") or ROOT / "build").resolve()
 

@@ -16,7 +16,6 @@ from objlane.torch.checkpoint import Reader, Writer, _download, _upload
 from support import faults
 from support.checkpoint_ranks import assert_same
 from support.needs import missing
-from support.scripted import ScriptedServer
 
 pytestmark = [
     pytest.mark.unsanitized,
@@ -30,14 +29,6 @@ DTYPES = "bool uint8 int8 int16 uint16 int32 int64 float16 bfloat16 float64 comp
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ScriptedServer() as running:
-        for name, value in running.environment.items():
-            monkeypatch.setenv(name, value)
-        yield running
 
 
 @pytest.fixture
@@ -144,6 +135,24 @@ def test_other_dtypes_in_little_scratch_memory(device, tmp_path, writer):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_sparse_and_quantized_tensors_go_through_torch_save(tmp_path):
+    def state_of(dense, scale):
+        quantized = torch.quantize_per_tensor(dense, scale, 0, torch.qint8)
+        return {"sparse": dense.to_sparse(), "quantized": quantized}
+
+    dcp.save(state_of(torch.eye(3), 0.5), storage_writer=Writer(tmp_path))
+    state = loaded(Reader(tmp_path), state_of(torch.zeros(3, 3), 3.0))
+    assert torch.equal(state["sparse"].to_dense(), torch.eye(3))
+    assert torch.equal(state["quantized"].dequantize(), torch.eye(3))
+
+
+def test_a_checkpoint_at_a_public_url(server):
+    server.public = True
+    dcp.save(odd_state(1), storage_writer=Writer(server.url("run")))
+    assert_same(loaded(Reader(server.http_url("run")), odd_state(2)), odd_state(1))
+
+
 def test_another_shape_is_refused(tmp_path):
     dcp.save({"w": torch.ones(2, 3)}, storage_writer=Writer(tmp_path))
     assert "Size mismatch" in str(failure_of(loaded, Reader(tmp_path), {"w": torch.ones(3, 2)}))
@@ -167,6 +176,7 @@ def test_a_model_and_its_optimizer_resume(tmp_path):
     saved = trained(1)
     dcp.save(saved, storage_writer=Writer("unused"), checkpoint_id=tmp_path)
     resumed = loaded(Reader(tmp_path), trained(2))
+    assert resumed["model"].weight.is_leaf
     for name, value in saved.items():
         torch.testing.assert_close(resumed[name].state_dict(), value.state_dict(), rtol=0, atol=0)
 

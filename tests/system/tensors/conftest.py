@@ -1,17 +1,9 @@
 import pytest
 
+from support.command import any_gpu, scripted_server  # noqa: F401
 from support.safetensors_files import Driver
-from support.scripted import ScriptedServer
 
 
 @pytest.fixture(scope="module")
 def driver(program):
     return Driver(program)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ScriptedServer() as running:
-        for name, value in running.environment.items():
-            monkeypatch.setenv(name, value)
-        yield running

@@ -1,17 +1,12 @@
 """Loads into a GPU and saves from one: the stand-in driver's, and in make test-gpu a real one's."""
 
-import os
 import zlib
 
 import pytest
 
 from support.safetensors_files import BITS, digest, file_of, tensor
 
-
-@pytest.fixture(autouse=True, params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
-def _gpu(request, build, monkeypatch):
-    if request.param == "stand-in":
-        monkeypatch.setenv("LD_LIBRARY_PATH", str(build / "standin"), prepend=os.pathsep)
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
 @pytest.fixture(params=["disk", "http"])

@@ -141,7 +141,7 @@ class Download:
         file, offset = place.relative_path, place.offset
         if stored is None:
             return [_Read(item, file, offset, place.length)]
-        target = self._planner.resolve_tensor(item).detach()
+        target = self._planner.resolve_tensor(item)
         self._targets.append((item, target))
         if len(stored.shape) == len(item.lengths):
             for dimension, cut in enumerate(zip(item.storage_offsets, item.lengths, strict=True)):
@@ -185,7 +185,7 @@ class Download:
         ):
             if size != tensor.size(dimension):
                 tensor = tensor.narrow(dimension, start, size)
-        target = self._planner.resolve_tensor(item).detach()
+        target = self._planner.resolve_tensor(item)
         _check_shape(item, tensor.shape, target)
         self._targets.append((item, target.copy_(tensor)))
 
@@ -216,6 +216,8 @@ class Download:
                     landing.view(layout.dtype).as_strided(layout.shape, layout.strides)
                 )
 
+    # Not detach(): a copy into a detached sparse or quantized tensor misses the original.
+    @torch.no_grad()
     def run(self, items: Sequence[ReadItem]) -> None:
         located = self._locate(items)
         reads = [
