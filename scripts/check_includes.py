@@ -15,6 +15,7 @@ ALLOWED = {
     "src/rdma": {"base", "memory", "rdma"},
     "src/engine": {"base", "store", "memory", "rdma", "engine"},
     "src/tensors": {"base", "tensors"},
+    "bench/device": {"memory"},  # for the declarations of the CUDA driver
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
