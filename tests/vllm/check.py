@@ -72,7 +72,10 @@ OURS = ("--load-format", "objlane")
 def test_gpt2_from_minio_equals_the_default_loaders(ranks, bucket, tmp_path, user_environment):
     for name in ("config.json", "model.safetensors"):
         (tmp_path / name).symlink_to(model_file("openai-community/gpt2", name, user_environment))
-    assert_same(load(ranks, stand_for(bucket, tmp_path), *OURS), load(ranks, tmp_path))
+    # Its own activation needs a CPU kernel that PyPI's build lacks. The weights are the same.
+    flags = ("--hf-overrides", '{"activation_function": "relu"}')
+    ours = load(ranks, stand_for(bucket, tmp_path), *OURS, *flags)
+    assert_same(ours, load(ranks, tmp_path, *flags))
 
 
 def test_a_sharded_llama_from_minio_and_from_disk(ranks, bucket, llama):
