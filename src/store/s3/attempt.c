@@ -58,6 +58,17 @@ static objlane_status authorize(const ol_call *call, draft *request, const char 
     return status;
 }
 
+/* The C library takes a global lock to spell a date, so each thread does it once a second. */
+static const char *spell_date(time_t now)
+{
+    static _Thread_local time_t spelled;
+    static _Thread_local char date[OL_AMZ_DATE_MAX];
+    if (now != spelled || !*date)
+        ol_sigv4_date(now, date);
+    spelled = now;
+    return date;
+}
+
 /* The draft's URL has no query yet, so its path runs to the end. */
 static objlane_status sign(ol_call *call, draft *request)
 {
@@ -67,9 +78,8 @@ static objlane_status sign(ol_call *call, draft *request)
     ol_headers_add(&request->headers, "host", host);
     *path = '/';
 
-    char date[OL_AMZ_DATE_MAX];
     call->clock_offset = atomic_load(&call->remote->clock_offset);
-    ol_sigv4_date(time(NULL) + call->clock_offset, date);
+    const char *date = spell_date(time(NULL) + call->clock_offset);
     ol_headers_add(&request->headers, "x-amz-date", date);
     if (call->credentials->session_token)
         ol_headers_add(&request->headers, "x-amz-security-token", call->credentials->session_token);

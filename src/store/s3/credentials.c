@@ -46,7 +46,7 @@ objlane_status ol_credential_provider_create(const objlane_options *options,
         return ol_fail_no_memory();
     made->settings = settings;
     made->logger = logger;
-    pthread_mutex_init(&made->lock, NULL);
+    ol_busy_mutex_init(&made->lock);
     objlane_status status = ol_chain_find_fixed(options, settings, &made->fixed);
     if (status == OBJLANE_ERR_NO_MEMORY) {
         ol_credential_provider_destroy(made);
