@@ -3,3 +3,7 @@ add_executable(bench_device device.c)
 target_include_directories(bench_device PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(bench_device PRIVATE bench_common objlane)
 add_dependencies(bench_programs bench_device)
+
+add_executable(bench_device_checksum checksum.c)
+target_link_libraries(bench_device_checksum PRIVATE bench_common objlane)
+add_dependencies(bench_programs bench_device_checksum)

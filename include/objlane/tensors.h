@@ -118,7 +118,7 @@ OBJLANE_API objlane_status objlane_tensors_wait(objlane_tensors_job *job, int ti
 OBJLANE_API void objlane_tensors_job_free(objlane_tensors_job *job);
 
 /* The CRC of host or device memory that is ready to be read, for formats that store one beside each
- * tensor. The calling thread does the work. */
+ * tensor. The calling thread does the work, or waits while the GPU does. */
 OBJLANE_API objlane_status objlane_checksum_memory(objlane_client *client,
                                                    objlane_checksum checksum, const void *memory,
                                                    uint64_t length, uint64_t *value);

@@ -118,6 +118,11 @@ bool ol_crc_parse(objlane_checksum kind, const char *text, uint64_t *crc)
     return true;
 }
 
+uint64_t ol_crc_polynomial(objlane_checksum kind)
+{
+    return algorithms[index_of(kind)].polynomial;
+}
+
 const char *ol_crc_name(objlane_checksum kind)
 {
     return algorithms[index_of(kind)].name;

@@ -19,6 +19,9 @@ void ol_crc_format(objlane_checksum kind, uint64_t crc, char text[OL_CRC_TEXT_MA
 /* False for anything else, a composite value's "-N" included. */
 bool ol_crc_parse(objlane_checksum kind, const char *text, uint64_t *crc);
 
+/* In reflected order, without its highest term. */
+uint64_t ol_crc_polynomial(objlane_checksum kind);
+
 /* "CRC64NVME", and "x-amz-checksum-crc64nvme". */
 const char *ol_crc_name(objlane_checksum kind);
 const char *ol_crc_header(objlane_checksum kind);

@@ -1,13 +1,17 @@
 /* The checksum of memory that is not being transferred. */
 #include "base/crc.h"
 #include "base/util.h"
+#include "engine/buffer.h"
 #include "engine/client.h"
-#include "memory/device.h"
+#include "memory/device_checksum.h"
 
 #define PIECE_SIZE (4 * OL_MIB)
 
-static objlane_status sum_device(objlane_client *client, objlane_checksum checksum, int device,
-                                 const char *memory, uint64_t length, uint64_t *value)
+/* Less is read back, which never has to wait for room among the GPU's running kernels. */
+#define LEAST_FOR_KERNEL OL_MIB
+
+static objlane_status read_back(objlane_client *client, objlane_checksum checksum, int device,
+                                const char *memory, uint64_t length, uint64_t *value)
 {
     objlane_buffer_options options = {
         .struct_size = sizeof options, .memory = OBJLANE_MEMORY_PINNED, .device = device};
@@ -25,6 +29,22 @@ static objlane_status sum_device(objlane_client *client, objlane_checksum checks
     }
     objlane_buffer_release(buffer);
     return status;
+}
+
+static objlane_status sum_device(objlane_client *client, objlane_checksum checksum, int device,
+                                 const char *memory, uint64_t length, uint64_t *value)
+{
+    ol_piece piece = {.length = length, .memory = (char *)memory, .device = device};
+    ol_cursor cursor = {.piece = &piece, .end = length};
+    ol_workspace *workspace = NULL;
+    bool uses_kernel = length >= LEAST_FOR_KERNEL && ol_device_can_checksum(device) &&
+                       ol_buffers_workspace(client->buffers, device, &workspace) == OBJLANE_OK;
+    while (uses_kernel && cursor.position < length)
+        uses_kernel = ol_device_checksum(workspace, checksum, &cursor, value) == OBJLANE_OK;
+    if (cursor.position == length)
+        return OBJLANE_OK;
+    return read_back(client, checksum, device, memory + cursor.position, length - cursor.position,
+                     value);
 }
 
 objlane_status objlane_checksum_memory(objlane_client *client, objlane_checksum checksum,

@@ -30,6 +30,12 @@ static unsigned checksum_bit(objlane_checksum kind)
     return (1U << kind) & ALL_CHECKSUMS;
 }
 
+unsigned ol_get_wanted_checksums(const ol_get *get)
+{
+    return checksum_bit(get->operation.target->checksum) |
+           (get->may_verify ? checksum_bit(get->stored.kind) : 0);
+}
+
 /* ---- Handing out parts ---- */
 
 /* Parts shrink towards the end, so that the connections finish together. */
@@ -67,6 +73,14 @@ static bool has_returned_part(const ol_get *get)
     return !ol_list_is_empty(&get->returned) && !atomic_load(&get->operation.is_gated);
 }
 
+static bool is_ready_to_sum(const ol_get *get)
+{
+    const objlane_operation *operation = &get->operation;
+    return get->owes_sums && operation->running == 0 && get->survey != OL_SURVEY_WANTED &&
+           !ol_plan_has_more(&operation->plan) && ol_list_is_empty(&get->returned) &&
+           !atomic_load(&operation->is_gated) && ol_get_wanted_checksums(get) != 0;
+}
+
 static ol_work peek(const objlane_operation *operation)
 {
     const ol_get *get = (const ol_get *)operation;
@@ -74,6 +88,8 @@ static ol_work peek(const objlane_operation *operation)
         return OL_WORK_NONE;
     if (get->survey == OL_SURVEY_WANTED)
         return operation->has_started ? OL_WORK_URGENT : OL_WORK_WAITING;
+    if (is_ready_to_sum(get))
+        return OL_WORK_URGENT;
     return has_returned_part(get) || may_cut(get) ? OL_WORK_WAITING : OL_WORK_NONE;
 }
 
@@ -85,6 +101,13 @@ static ol_task *take(objlane_operation *operation)
     ol_get_part *part = calloc(1, sizeof *part);
     if (!part)
         return NULL;
+    if (is_ready_to_sum(get)) {
+        const ol_plan *plan = &operation->plan;
+        get->owes_sums = false;
+        part->task.kind = &ol_get_sum_in_place;
+        part->cursor = (ol_cursor){plan->pieces, plan->start, ol_min(plan->end, plan->limit)};
+        return &part->task;
+    }
     bool is_file = scheme_of(get) == OL_SCHEME_FILE;
     if (get->survey == OL_SURVEY_WANTED) {
         get->survey = OL_SURVEY_TAKEN;
@@ -184,9 +207,7 @@ static void narrow_checksums(ol_get *get, const ol_stored_checksum *stored)
         scheme_of(get) == OL_SCHEME_S3)
         get->survey = OL_SURVEY_WANTED;
     if (!lacks_checksum)
-        atomic_fetch_and(&get->checksums,
-                         checksum_bit(get->operation.target->checksum) |
-                             (get->may_verify ? checksum_bit(get->stored.kind) : 0));
+        atomic_fetch_and(&get->checksums, ol_get_wanted_checksums(get));
 }
 
 objlane_status ol_get_pin(ol_get *get, const ol_version *version)
@@ -306,7 +327,9 @@ static objlane_status configure(ol_get *get)
         return ol_fail(OBJLANE_ERR_INVALID, "a checksum needs a range with no gap or overlap");
     get->may_verify = covers_start && target->checksum != OBJLANE_CHECKSUM_NONE &&
                       target->url.scheme != OL_SCHEME_FILE;
-    atomic_init(&get->checksums, get->may_verify ? ALL_CHECKSUMS : checksum_bit(target->checksum));
+    unsigned checksums = get->may_verify ? ALL_CHECKSUMS : checksum_bit(target->checksum);
+    get->owes_sums = checksums != 0 && ol_get_can_sum_in_place(plan);
+    atomic_init(&get->checksums, get->owes_sums ? 0 : checksums);
     get->refused_at = UINT64_MAX;
     objlane_status status = ol_rdma_choose(&get->operation, OBJLANE_DIRECTION_GET);
     if (plan->count == 0 || target->url.scheme == OL_SCHEME_FILE || get->operation.rdma_size != 0)

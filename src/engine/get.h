@@ -42,6 +42,7 @@ typedef struct ol_get {
     uint64_t refused_at; /* the lowest offset that the server called past the end */
     ol_survey survey;
     bool may_verify;
+    bool owes_sums; /* parts compute none, and the task that does has not been taken */
     ol_stored_checksum stored;
     ol_checksum_sum sums[OL_CHECKSUM_SLOTS];
     ol_link returned; /* parts to be run again, by their task's link */
@@ -92,6 +93,17 @@ objlane_status ol_get_pin(ol_get *get, const ol_version *version);
 
 /* The server says that the object ends at or before `offset`. */
 objlane_status ol_get_note_refusal(ol_get *get, uint64_t offset, uint64_t size);
+
+/* A bit for each checksum that is known to be needed. Under the lock, or in the only task. */
+unsigned ol_get_wanted_checksums(const ol_get *get);
+
+/* ---- get_verify.c ---- */
+
+/* Whether checksums are better left to GPUs, once every byte has landed. */
+bool ol_get_can_sum_in_place(const ol_plan *plan);
+
+/* An ol_get_part that fills in the get's sums, for the range of its cursor. */
+extern const ol_task_kind ol_get_sum_in_place;
 
 /* ---- get_part.c ---- */
 

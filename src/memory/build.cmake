@@ -1,4 +1,5 @@
-# The scatter kernel, embedded where nvcc is found. Without it each piece is a copy of its own.
+# The kernels, embedded where nvcc is found. Without them each piece is a copy of its own, and the
+# CPU computes every checksum.
 option(OBJLANE_KERNELS "Build the CUDA kernel if nvcc is found" ON)
 find_program(OBJLANE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
              PATH_SUFFIXES bin)
@@ -6,12 +7,19 @@ find_program(OBJLANE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/loca
 # Built while configuring, so that an nvcc that rejects this host's compiler means no kernel and not
 # a failed build, and so that linters find the generated file.
 function(objlane_embed_kernel)
-  set(source ${CMAKE_CURRENT_LIST_DIR}/pieces.cu)
-  set(image ${PROJECT_BINARY_DIR}/pieces.fatbin)
-  set(text ${PROJECT_BINARY_DIR}/pieces.inc)
-  set(header ${CMAKE_CURRENT_LIST_DIR}/pieces.h)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source} ${header})
-  if(${source} IS_NEWER_THAN ${text} OR ${header} IS_NEWER_THAN ${text})
+  set(source ${CMAKE_CURRENT_LIST_DIR}/kernels.cu)
+  set(image ${PROJECT_BINARY_DIR}/kernels.fatbin)
+  set(text ${PROJECT_BINARY_DIR}/kernels.inc)
+  set(inputs kernels.cu pieces.cu pieces.h device_checksum.cu crc_tiles.h)
+  list(TRANSFORM inputs PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs})
+  set(is_stale OFF)
+  foreach(input ${inputs})
+    if(${input} IS_NEWER_THAN ${text})
+      set(is_stale ON)
+    endif()
+  endforeach()
+  if(is_stale)
     # Machine code for common data-centre GPUs; the driver compiles the PTX for the others.
     execute_process(COMMAND ${OBJLANE_NVCC} --list-gpu-code OUTPUT_VARIABLE known ERROR_QUIET)
     set(targets -gencode arch=compute_75,code=compute_75)
@@ -23,7 +31,7 @@ function(objlane_embed_kernel)
     execute_process(COMMAND ${OBJLANE_NVCC} -fatbin ${targets} -o ${image} ${source}
                     RESULT_VARIABLE failed ERROR_VARIABLE complaint)
     if(failed)
-      message(WARNING "nvcc failed, so scattered copies will be slower:\n${complaint}")
+      message(WARNING "nvcc failed, so scattered copies and checksums will be slower:\n${complaint}")
       return()
     endif()
     file(READ ${image} digits HEX)

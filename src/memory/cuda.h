@@ -138,6 +138,8 @@ typedef unsigned CUflushGPUDirectRDMAWritesScope;
     X(cuMemsetD8Async, cuMemsetD8Async, CUdeviceptr to, unsigned char value, size_t size,          \
       CUstream stream)                                                                             \
     X(cuStreamCreate, cuStreamCreate, CUstream *stream, unsigned flags)                            \
+    X(cuStreamCreateWithPriority, cuStreamCreateWithPriority, CUstream *stream, unsigned flags,    \
+      int priority)                                                                                \
     X(cuStreamDestroy, cuStreamDestroy_v2, CUstream stream)                                        \
     X(cuStreamQuery, cuStreamQuery, CUstream stream)                                               \
     X(cuStreamSynchronize, cuStreamSynchronize, CUstream stream)                                   \

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "memory/crc_tiles.h"
 #include "memory/pieces.h"
 
 #ifdef OL_KERNEL_IMAGE
@@ -19,6 +20,7 @@ static const unsigned char kernel_image[1];
 typedef struct device_state {
     pthread_mutex_t open_lock;
     CUfunction kernel;          /* read-only once there is a context */
+    CUfunction checksum_kernel; /* likewise */
     _Atomic(CUcontext) context; /* set last, under open_lock */
 } device_state;
 
@@ -56,7 +58,7 @@ static objlane_status count_devices(int *count)
 }
 
 /* Loading code can wait for the whole device, so it must not be left to the first launch. */
-static CUfunction load_kernel(CUcontext context)
+static CUfunction load_kernel(CUcontext context, CUfunction *checksum_kernel)
 {
     CUmodule module = NULL;
     CUfunction kernel = NULL;
@@ -65,6 +67,9 @@ static CUfunction load_kernel(CUcontext context)
     if (ol_cuda.cuModuleLoadData(&module, kernel_image) != CUDA_SUCCESS ||
         ol_cuda.cuModuleGetFunction(&kernel, module, OL_PIECES_KERNEL) != CUDA_SUCCESS)
         kernel = NULL;
+    if (!kernel ||
+        ol_cuda.cuModuleGetFunction(checksum_kernel, module, OL_TILES_KERNEL) != CUDA_SUCCESS)
+        *checksum_kernel = NULL;
     ol_device_leave();
     return kernel;
 }
@@ -72,6 +77,11 @@ static CUfunction load_kernel(CUcontext context)
 CUfunction ol_device_kernel(int device)
 {
     return devices[device].kernel;
+}
+
+CUfunction ol_device_checksum_kernel(int device)
+{
+    return devices[device].checksum_kernel;
 }
 
 static objlane_status retain_context(int device, device_state *state)
@@ -86,7 +96,7 @@ static objlane_status retain_context(int device, device_state *state)
         ol_error_prefix("cuda:%d", device);
         return status;
     }
-    state->kernel = load_kernel(context);
+    state->kernel = load_kernel(context, &state->checksum_kernel);
     atomic_store(&state->context, context);
     return OBJLANE_OK;
 }

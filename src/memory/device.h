@@ -58,6 +58,9 @@ objlane_status ol_stream_locate(CUstream stream, int fallback, int *device);
 /* The kernel of memory/pieces.h on a GPU that has been entered, or NULL if it cannot run there. */
 CUfunction ol_device_kernel(int device);
 
+/* The same for the kernel of memory/crc_tiles.h. */
+CUfunction ol_device_checksum_kernel(int device);
+
 /* Starts CUDA and names the GPUs and the driver, or fails with why not and what to do. */
 objlane_status ol_device_describe_all(char *description, size_t capacity);
 

@@ -1,6 +1,6 @@
 # One suite, run on the stand-in driver and, under the label gpu, on the real one.
 add_executable(test_device main.c harness.c store.c buffers.c copies.c gdrcopy.c hazards.c scopes.c
-               transfers.c)
+               transfers.c checksums.c)
 target_include_directories(test_device PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(test_device PRIVATE SERVER_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/serve.py"
                            HAS_KERNEL=$<BOOL:${OBJLANE_HAS_KERNEL}>)
@@ -19,7 +19,9 @@ foreach(group buffers copies gdrcopy scopes transfers hazards)
     add_device_test(gpu_${group} "device;gpu" test_device --gpu ${group})
   endif()
 endforeach()
-add_device_test(device_without_kernel device test_device --no-kernel copies)
+add_device_test(device_checksums device test_device checksums)
+add_device_test(gpu_checksums "device;gpu" test_device --gpu checksums)
+add_device_test(device_without_kernel device test_device --no-kernel copies checksums)
 add_device_test(gpu_one_connection "device;gpu" test_device --gpu --one-connection hazards)
 add_device_test(gpu_sanitizer "device;gpu" ${CMAKE_CURRENT_SOURCE_DIR}/sanitize.sh
                 $<TARGET_FILE:test_device>)

@@ -6,10 +6,11 @@
 #include "harness.h"
 
 extern const test_group buffers_group, copies_group, gdrcopy_group, scopes_group, transfers_group,
-    hazards_group;
+    hazards_group, checksums_group;
 
-static const test_group *const groups[] = {&buffers_group, &copies_group,    &scopes_group,
-                                           &gdrcopy_group, &transfers_group, &hazards_group};
+static const test_group *const groups[] = {&buffers_group,  &copies_group,    &scopes_group,
+                                           &gdrcopy_group,  &transfers_group, &hazards_group,
+                                           &checksums_group};
 
 static void give_up(int signal_number)
 {

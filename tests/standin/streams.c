@@ -196,6 +196,14 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
     return leave(result);
 }
 
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority)
+{
+    (void)priority;
+    if (!(flags & CU_STREAM_NON_BLOCKING) && is_library(CALLER))
+        standin_abort("libobjlane makes a stream that waits for the legacy stream");
+    return cuStreamCreate(stream, flags);
+}
+
 CUresult cuStreamDestroy_v2(CUstream stream)
 {
     CUresult result = enter_stream(__func__, NEEDS_DRIVER, &stream, CALLER);

@@ -1,10 +1,11 @@
-/* What the stand-in driver queues: copies, fills, frees, and the two kernels that it knows. */
+/* What the stand-in driver queues: copies, fills, frees, and the kernels that it knows. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
 #include "memory/pieces.h"
+#include "tiles.h"
 
 struct CUfunc_st {
     const char *name;
@@ -49,6 +50,29 @@ static bool run_pieces(work *job)
             (void)(entry->from ? run_copy(&piece) : run_fill(&piece));
     }
     return true;
+}
+
+static bool run_tiles(work *job)
+{
+    ol_tile *tiles = (void *)reach_or_abort(job->to, job->size * sizeof *tiles);
+    for (ol_tile *tile = tiles; tile < tiles + job->size; tile++) {
+        ol_tile seen = {(void *)reach_or_abort(tile->memory, tile->length), tile->length, 0};
+        if (tile->length >= OL_TILE_VECTOR &&
+            (uintptr_t)(tile->memory + tile->length) % OL_TILE_VECTOR)
+            standin_abort("a kernel loads from a misaligned address");
+        tile->value = run_tile(&seen, job->owned);
+    }
+    return true;
+}
+
+static CUresult launch_tiles(CUstream stream, const void *caller, unsigned count, void **parameters)
+{
+    work job = {.run = run_tiles, .to = *(char **)parameters[0], .size = count};
+    job.owned = malloc(sizeof(ol_tile_constants));
+    if (!job.owned)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    memcpy(job.owned, parameters[1], sizeof(ol_tile_constants));
+    return enqueue(stream, caller, job);
 }
 
 static bool run_hold(work *job)
@@ -164,8 +188,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
-    static struct CUfunc_st functions[MOST_DEVICES][2];
-    static const char *const names[] = {OL_PIECES_KERNEL, STANDIN_HOLD_KERNEL};
+    static struct CUfunc_st functions[MOST_DEVICES][3];
+    static const char *const names[] = {OL_PIECES_KERNEL, OL_TILES_KERNEL, STANDIN_HOLD_KERNEL};
     CUresult result = enter(__func__, NEEDS_CONTEXT);
     CUcontext context = (CUcontext)module;
     for (size_t i = 0; i < OL_COUNT_OF(names) && result == CUDA_SUCCESS; i++) {
@@ -186,9 +210,13 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     if (result != CUDA_SUCCESS || function->context != current_context())
         return leave(result ? result : CUDA_ERROR_INVALID_HANDLE);
     bool is_hold = strcmp(function->name, STANDIN_HOLD_KERNEL) == 0;
+    bool is_tiles = strcmp(function->name, OL_TILES_KERNEL) == 0;
+    unsigned threads = is_tiles ? OL_TILE_THREADS : OL_PIECES_THREADS;
     if (grid_x == 0 || grid_y * grid_z * block_y * block_z != 1 || shared_bytes || extra ||
-        block_x != (is_hold ? 1 : OL_PIECES_THREADS))
+        block_x != (is_hold ? 1 : threads))
         return leave(CUDA_ERROR_INVALID_VALUE);
+    if (is_tiles)
+        return leave(launch_tiles(stream, CALLER, grid_x, parameters));
     char *first = *(char **)parameters[0];
     work job = {.run = is_hold ? run_hold : run_pieces, .to = first, .from = first};
     job.size = is_hold ? *(uint64_t *)parameters[1] : grid_x;
