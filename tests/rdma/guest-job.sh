@@ -32,10 +32,14 @@ group without-dc
 ip link add unplugged type dummy
 rdma link add down0 type rxe netdev unplugged
 rdma dev set rxe0 name mlx5_0
+# It reads all of the kernel's symbols, which is slow under emulation.
+head -n 1 /proc/kallsyms >symbols
+mount --bind symbols /proc/kallsyms
 group two-adapters "$GUEST/root/usr/lib/x86_64-linux-gnu"
 rdma link delete down0
 group vendor-standin "$tests/mlx5:$tests/cuobjclient"
 
+umount /proc/kallsyms
 mount -t proc -o subset=pid proc /proc
 group without-modules
 exit "$failed"

@@ -9,7 +9,10 @@ struct ibv_qp *rc_create(struct ibv_pd *domain, unsigned access)
     if (!completions)
         return NULL;
     struct ibv_qp_init_attr shape = {
-        .send_cq = completions, .recv_cq = completions, .cap = {2, 2, 1, 1}, .qp_type = IBV_QPT_RC};
+        .send_cq = completions,
+        .recv_cq = completions,
+        .cap = {.max_send_wr = 2, .max_recv_wr = 2, .max_send_sge = 1, .max_recv_sge = 1},
+        .qp_type = IBV_QPT_RC};
     struct ibv_qp *pair = ibv_create_qp(domain, &shape);
     if (!pair) {
         ibv_destroy_cq(completions);

@@ -125,9 +125,11 @@ static message offer(session *s)
     rc_address ours = rc_address_of(s->pair, OUR_FIRST_PACKET);
     wire_token token = {.transport = 1, .queue_pair = ours.number, .port = RC_PORT};
     memcpy(token.gid, ours.gid.raw, sizeof token.gid);
+    uint8_t bytes[sizeof token];
+    memcpy(bytes, &token, sizeof token);
     char text[2 * sizeof token + 1];
     for (size_t i = 0; i < sizeof token; i++)
-        snprintf(text + 2 * i, 3, "%02X", ((const uint8_t *)&token)[i]);
+        snprintf(text + 2 * i, 3, "%02X", bytes[i]);
     snprintf(s->id, sizeof s->id, "%016" PRIxPTR "%016" PRIx32, (uintptr_t)s, s->cookie);
     message reply = {.status = 200};
     set_header(&reply, H("reply"), "200:%s", text);
