@@ -19,7 +19,7 @@ import torch
 
 import objlane
 import objlane.torch
-from objlane import _session
+from objlane import _session, _transfers
 from objlane.torch import _loading, _stored
 
 DEVICE = torch.device(sys.argv[1])
@@ -113,6 +113,8 @@ def time_phases() -> dict[str, float]:
     wrap(_loading, "empty", "allocate")
     wrap(_stored.Stored, "_start", "submit")
     wrap(_stored._Job, "has_ended", "wait")
+    wrap(_transfers.Batch, "outcomes", "wait")
+    wrap(_transfers.Batch, "free", "free")
     return spent
 
 
@@ -211,13 +213,14 @@ def small_objects(task: Task) -> Figures:
     with objlane.Client(**task["client"]) as client:
         _, first = timed(lambda: client.get_many(items), out.nbytes)
         out.zero_()
+        spent = time_phases()
         outcomes, figures = timed(lambda: client.get_many(items), out.nbytes)
     for number, (outcome, row) in enumerate(zip(outcomes, out.cpu().numpy(), strict=True)):
         if isinstance(outcome, Exception):
             raise outcome
         if row.tobytes() != Path(task["folder"], str(number)).read_bytes():
             raise SystemExit(f"wrong bytes in object {number}")
-    return figures | {"phases": {"first batch": first["seconds"]}}
+    return figures | {"phases": spent | {"first batch": first["seconds"]}}
 
 
 TRIALS = (objlane_load, safetensors_load, objlane_save, safetensors_save, small_objects)

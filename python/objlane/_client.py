@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native as native
 from ._errors import ChangedError, RangeError, check
-from ._memory import unfilled_bytes
+from ._memory import Marks, unfilled_bytes
 from ._options import (
     Capability,
     ClientOptions,
@@ -256,12 +256,12 @@ class Client:
     ) -> builtins.list[Result | Exception]:
         """Gets each (url, out) or (url, out, offset), and gives a Result or an error for each."""
         request = make_request(options)
-        stream = request.stream
+        stream, marks = request.stream, Marks()
 
         def planner(item: Any) -> Transfer:
             if len(item) not in (2, 3):
                 raise ValueError("an item is (url, out) or (url, out, offset)")
-            return plan(item[0], item[1], item[2] if len(item) == 3 else None, False, stream)
+            return plan(item[0], item[1], item[2] if len(item) == 3 else None, False, stream, marks)
 
         return self._run_many(request, items, planner)
 
@@ -270,11 +270,11 @@ class Client:
     ) -> builtins.list[Result | Exception]:
         """Puts each (url, data), and gives a Result or an error for each."""
         request = make_request(options)
-        stream = request.stream
+        stream, marks = request.stream, Marks()
 
         def planner(item: Any) -> Transfer:
             url, data = item
-            return plan(url, data, None, True, stream)
+            return plan(url, data, None, True, stream, marks)
 
         return self._run_many(request, items, planner)
 

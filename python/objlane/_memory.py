@@ -114,7 +114,25 @@ def _check_strides(shape: Sequence[int], strides: Sequence[int] | None, step: in
         step *= length
 
 
-def _torch_stream(torch: Any, tensor: Any) -> int | None:
+class Marks:
+    """One CUDA event for each GPU, recorded on PyTorch's current stream as a batch begins.
+
+    Once it has passed, the batch's tensors are ready, and need no event each.
+    """
+
+    def __init__(self) -> None:
+        self._events: dict[int, Any] = {}  # None for one that has passed
+
+    def has_passed(self, torch: Any, index: int) -> bool:
+        if index not in self._events:
+            self._events[index] = torch.cuda.current_stream(index).record_event()
+        event = self._events[index]
+        if event is not None and event.query():
+            self._events[index] = event = None
+        return event is None
+
+
+def _torch_stream(torch: Any, tensor: Any, marks: Marks | None) -> int | None:
     if tensor.is_cuda:
         index = tensor.get_device()
     elif not tensor.is_cpu:
@@ -123,17 +141,19 @@ def _torch_stream(torch: Any, tensor: Any) -> int | None:
         index = torch.cuda.current_device()  # a non-blocking copy may still be using it
     else:
         return None
+    if marks and marks.has_passed(torch, index):
+        return None
     # The public call makes a Stream object, which costs more than the rest of a small get.
     raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return (raw(index) if raw else torch.cuda.current_stream(index).cuda_stream) or DEFAULT_STREAM
 
 
-def _from_torch(torch: Any, tensor: Any) -> Span:
+def _from_torch(torch: Any, tensor: Any, marks: Marks | None) -> Span:
     if tensor.layout is not torch.strided or not tensor.is_contiguous():
         raise _not_contiguous()
     if tensor.is_conj() or tensor.is_neg():
         raise ValueError("the tensor is a lazy view; use resolve_conj() or resolve_neg()")
-    stream = _torch_stream(torch, tensor)
+    stream = _torch_stream(torch, tensor, marks)
     address, size = tensor.data_ptr(), tensor.nbytes
     if size and not address:
         raise ValueError(f"the tensor ({type(tensor).__name__}) has no memory of its own")
@@ -219,11 +239,13 @@ def _from_foreign(array: Any, writable: bool, stream: int | None) -> Span:
     )
 
 
-def span_of(array: Any, writable: bool, stream: int | None = None) -> Span:
+def span_of(
+    array: Any, writable: bool, stream: int | None = None, marks: Marks | None = None
+) -> Span:
     """`stream` is the one that the transfer will follow, if the caller chose one."""
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):
-        return _from_torch(torch, array)
+        return _from_torch(torch, array, marks)
     if isinstance(array, Span):
         if array.address < 0 or array.size < 0:
             raise ValueError("a span's address and size cannot be negative")

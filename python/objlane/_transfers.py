@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from . import _native as native
 from ._errors import RangeError, error_for
-from ._memory import Span, common_stream, span_of
+from ._memory import Marks, Span, common_stream, span_of
 from ._options import Result, Url, encode, read_result, unsigned
 from ._session import POLL_MS, Session, Work
 
 _HANDLE_SIZE = ctypes.sizeof(ctypes.c_void_p)
+_LISTS = (list, tuple)
 
 
 class Transfer(NamedTuple):
@@ -27,13 +28,20 @@ class Transfer(NamedTuple):
     is_whole: bool = False
 
 
-def plan(url: Url, memory: Any, offset: int | None, is_put: bool, stream: int | None) -> Transfer:
+def plan(
+    url: Url,
+    memory: Any,
+    offset: int | None,
+    is_put: bool,
+    stream: int | None,
+    marks: Marks | None = None,
+) -> Transfer:
     """`memory` is an array, or a list of arrays that follow each other in the object."""
     position = 0 if offset is None else unsigned(offset, "offset", 63)
-    is_list = isinstance(memory, list | tuple) and not isinstance(memory, Span)
+    is_list = isinstance(memory, _LISTS) and not isinstance(memory, Span)
     offsets, spans = [], []
     for array in memory if is_list else (memory,):
-        span = span_of(array, not is_put, stream)
+        span = span_of(array, not is_put, stream, marks)
         offsets.append(position)
         spans.append(span)
         position += span.size
@@ -57,7 +65,9 @@ class Batch(Work):
         self._flags, self._stream = request.flags, request.stream
         self._result = native.Result()
         self._refusals: dict[int, Exception] = {}
-        self._exact_sizes: dict[int, tuple[bytes, int]] = {}
+        # Flat, as each container kept for an item brings Python's collector round sooner.
+        self._urls = [b""] * capacity
+        self._exact_sizes: list[int | None] = [None] * capacity
         self._extent = native.Extent()
         self._quick = native.quick_library()
         self._have_all_ended = False
@@ -82,11 +92,12 @@ class Batch(Work):
         extents, size, request.stream = self._extents(transfer)
         request.flags = self._flags | (native.WHOLE_OBJECT if transfer.is_whole else 0)
         if transfer.is_whole and not self._flags & native.ALLOW_SHORT:
-            self._exact_sizes[index] = transfer.url, size
+            self._urls[index], self._exact_sizes[index] = transfer.url, size
         function = library.objlane_start_put if transfer.is_put else library.objlane_start_get
         with self.lock:
             client = self.check_alive().handle
-            self.owners.append(transfer.spans)
+            for span in transfer.spans:
+                self.owners.append(span.owner)
             status = function(
                 client,
                 transfer.url,
@@ -112,14 +123,14 @@ class Batch(Work):
             status = self.library.objlane_wait(handle, timeout_ms, place)
         if status != native.OK:
             return None if status == native.PENDING else error_for(status)
-        exact = self._exact_sizes.get(index)
-        if exact and result.bytes != exact[1]:
-            url = native.decode(exact[0])
+        exact = self._exact_sizes[index]
+        if exact is not None and result.bytes != exact:
+            url = native.decode(self._urls[index])
             # A presigned URL's query is a credential.
             shown = url.partition("?")[0] if url.lower().startswith("http") else url
             return RangeError(
                 f"get {shown}: the object has {result.bytes} bytes and the destination"
-                f" {exact[1]}; allow_short=True accepts that"
+                f" {exact}; allow_short=True accepts that"
             )
         return read_result(result)
 

@@ -6,6 +6,7 @@ import mmap
 import os
 import pickle
 import zlib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -270,3 +271,14 @@ def test_the_librarys_log_goes_to_logging(server, caplog):
     caplog.set_level(logging.DEBUG, "objlane")
     objlane.Client(log_level="debug").get(server.put("100%s", DATA), bytearray(4800))
     eventually(lambda: any("100%" in record.getMessage() for record in caplog.records))
+
+
+def test_a_batchs_mark_is_asked_about_until_it_has_passed():
+    from objlane._memory import Marks
+
+    torch_with_gpus, marks = mock.Mock(), Marks()
+    event = torch_with_gpus.cuda.current_stream.return_value.record_event.return_value
+    event.query.side_effect = [False, True, False]
+    answers = [marks.has_passed(torch_with_gpus, index) for index in (0, 0, 0, 1)]
+    assert answers == [False, True, True, False]
+    assert torch_with_gpus.cuda.current_stream.call_args_list == [mock.call(0), mock.call(1)]

@@ -117,6 +117,14 @@ def test_a_dropped_future_keeps_its_tensor_from_the_allocator(client, tmp_path):
     assert set((tmp_path / "out").read_bytes()) == {7}, len(others)
 
 
+def test_a_batch_follows_the_current_stream(client, path, data, stream):
+    out = zeros()
+    torch.cuda._sleep(BUSY_CYCLES)
+    out.fill_(7)
+    client.get_many((path, piece, i << 16) for i, piece in enumerate(out.split(1 << 16)))
+    assert raw(out) == data
+
+
 def test_batches_and_awaiting(client, path, data):
     rows = torch.zeros(50, 1000, dtype=torch.uint8, device="cuda")
     outcomes = client.get_many((path, row, 1000 * i) for i, row in enumerate(rows[:49]))
