@@ -65,6 +65,18 @@ OL_TILE_FUNCTION uint64_t ol_tile_multiply(uint64_t a, uint64_t b, uint64_t poly
     return product;
 }
 
+#ifndef __CUDACC__
+static inline ol_tile_constants ol_tile_constants_of(uint64_t polynomial)
+{
+    /* Modulo a polynomial of degree 64, x^64 is the rest of that polynomial. */
+    ol_tile_constants constants = {.polynomial = polynomial, .shifts = {polynomial}};
+    for (int n = 0; n < OL_TILE_LEVELS; n++)
+        constants.shifts[n + 1] =
+            ol_tile_multiply(constants.shifts[n], constants.shifts[n], polynomial);
+    return constants;
+}
+#endif
+
 OL_TILE_FUNCTION uint64_t ol_tile_pass_row(const ol_tile_block *block, uint64_t word)
 {
     uint64_t moved = 0;

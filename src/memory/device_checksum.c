@@ -17,17 +17,6 @@ bool ol_device_can_checksum(int device)
     return ol_device_checksum_kernel(device) != NULL;
 }
 
-static ol_tile_constants constants_of(objlane_checksum kind)
-{
-    /* Modulo a polynomial of degree 64, x^64 is the rest of that polynomial. */
-    uint64_t polynomial = ol_crc_polynomial(kind);
-    ol_tile_constants constants = {.polynomial = polynomial, .shifts = {polynomial}};
-    for (int n = 0; n < OL_TILE_LEVELS; n++)
-        constants.shifts[n + 1] =
-            ol_tile_multiply(constants.shifts[n], constants.shifts[n], polynomial);
-    return constants;
-}
-
 /* Copy engines reach the memory of another context, but a kernel that tried would ruin ours. */
 static bool is_in_reach(const char *memory)
 {
@@ -60,7 +49,7 @@ static unsigned cut_tiles(ol_cursor *cursor, int device, ol_tile *tiles)
 static objlane_status run_kernel(CUfunction kernel, objlane_checksum kind, ol_tile *tiles,
                                  unsigned count)
 {
-    ol_tile_constants constants = constants_of(kind);
+    ol_tile_constants constants = ol_tile_constants_of(ol_crc_polynomial(kind));
     void *parameters[] = {(void *)&tiles, &constants};
     CUstream stream = NULL;
     CUresult result =

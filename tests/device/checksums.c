@@ -133,7 +133,30 @@ TEST(bytes_are_read_back_when_the_launch_fails)
     assert_launched_since(before);
 }
 
-GROUP(checksums, ENTRY(the_gpus_crc_is_the_cpus), ENTRY(a_checksum_waits_for_no_other_stream),
-      ENTRY(a_large_get_is_verified_where_it_landed),
+TEST(a_get_can_be_cancelled_while_it_sums)
+{
+    need_standin();
+    if (!suite.has_kernel)
+        skip();
+    const char *url = new_object(FILES, "large", filled(1, LARGE), LARGE);
+    char *device = new_memory(DEVICE, LARGE);
+    /* The host's byte makes it two launches. A cancel that comes before the second must count. */
+    size_t half = LARGE / 2;
+    objlane_extent extents[] = {
+        {0, half, device}, {half, 1, filled(0, 1)}, {half + 1, half, device + half}};
+    objlane_request request = {.struct_size = sizeof request, .checksum = kinds[0]};
+    objlane_operation *operation = NULL;
+    uint64_t before = launches();
+    assert_ok(objlane_start_get(client, url, extents, 3, &request, &operation));
+    while (launches() == before)
+        pause_milliseconds(1);
+    objlane_cancel(operation);
+    uint64_t at_cancel = launches();
+    objlane_status status = join(operation);
+    assert_true(status == OBJLANE_ERR_CANCELLED || at_cancel == before + 2);
+}
+
+GROUP(checksums, ENTRY(a_get_can_be_cancelled_while_it_sums), ENTRY(the_gpus_crc_is_the_cpus),
+      ENTRY(a_checksum_waits_for_no_other_stream), ENTRY(a_large_get_is_verified_where_it_landed),
       ENTRY(destinations_that_overlap_raise_no_false_alarm),
       ENTRY(bytes_are_read_back_when_the_launch_fails));
