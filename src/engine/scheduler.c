@@ -18,8 +18,7 @@ enum {
     MOST_THREADS = 64,
     MOST_DEFAULT_THREADS = 16,
     DEFAULT_MAX_CONNECTIONS = 384,
-    LEAST_WINDOW = 16,
-    WINDOW_PER_LANE = 2,
+    LEAST_WINDOW = 8,
     LEAST_WORKERS = 4,
     /* So many operations at the head of a queue share its window. */
     SHARING_OPERATIONS = 64
@@ -82,15 +81,16 @@ static void set_sizes(ol_scheduler *scheduler, const objlane_options *options)
     scheduler->lanes.size = threads;
     scheduler->workers.size = options->threads ? threads : (unsigned)ol_max(threads, LEAST_WORKERS);
     scheduler->max_connections = connections;
-    scheduler->holding_room = staging / 4;
+    scheduler->holding_room = staging / 8;
     scheduler->lane_settings.idle_connections = ol_divide_up(connections, threads) + 1;
     scheduler->lane_settings.slot_size = ol_stager_slot_size(
         staging - scheduler->holding_room, scheduler->lanes.size + scheduler->workers.size);
     for (int id = 0; id < OL_QUEUE_COUNT; id++) {
         ol_list_init(&scheduler->queues[id].operations);
+        /* A lane that uploads is fastest with one buffer, which then stays in its cache. */
+        unsigned least = (id == OL_QUEUE_UPLOADS ? 1 : 2) * (unsigned)ol_max(threads, LEAST_WINDOW);
         /* The connections left over are for operations that a stalled one would keep waiting. */
-        ol_pace_init(&scheduler->queues[id].pace,
-                     (unsigned)ol_max((uint64_t)WINDOW_PER_LANE * threads, LEAST_WINDOW),
+        ol_pace_init(&scheduler->queues[id].pace, threads, least,
                      (unsigned)ol_max(connections - ol_divide_up(connections, 8), 1));
     }
 }

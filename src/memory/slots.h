@@ -7,7 +7,7 @@
 #include "memory/device.h"
 
 enum {
-    OL_MOST_SLOTS = 9
+    OL_MOST_SLOTS = 6
 };
 
 typedef struct ol_slot {

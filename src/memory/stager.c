@@ -3,19 +3,19 @@
 #include <stdlib.h>
 
 /* Larger slots fall out of the cache. Smaller ones starve the GPU's copy engine, which takes about
- * 5 microseconds over each. */
+ * 3 microseconds to start each. */
 #define LARGEST_SLOT OL_MIB
 #define SLOT_ALIGNMENT (4 * OL_KIB)
 
 enum {
     INBOUND_SLOTS = 3,
     SERIAL_OUTBOUND_SLOTS = 3,
-    /* Outbound slots are half the size, and serial inbound ones twice. Both kinds come to this. */
-    HALF_SLOTS_PER_STAGER = 2 * INBOUND_SLOTS + OL_MOST_SLOTS,
+    /* A serial stager's inbound slots are twice the size, so both kinds come to this. */
+    SLOTS_PER_STAGER = INBOUND_SLOTS + OL_MOST_SLOTS,
     COPIES_PER_SLOT = 256
 };
 
-_Static_assert(4 * INBOUND_SLOTS + SERIAL_OUTBOUND_SLOTS <= HALF_SLOTS_PER_STAGER, "the budget");
+_Static_assert(2 * INBOUND_SLOTS + SERIAL_OUTBOUND_SLOTS <= SLOTS_PER_STAGER, "over the budget");
 
 /* Bytes of a slot that are bound for one place. They follow those of the copy before. */
 typedef struct copy {
@@ -42,7 +42,7 @@ struct ol_stager {
 
 size_t ol_stager_slot_size(uint64_t budget, unsigned stagers)
 {
-    uint64_t size = 2 * budget / ((uint64_t)stagers * HALF_SLOTS_PER_STAGER);
+    uint64_t size = budget / ((uint64_t)stagers * SLOTS_PER_STAGER);
     return ol_min(size < SLOT_ALIGNMENT ? size : size - size % SLOT_ALIGNMENT, LARGEST_SLOT);
 }
 
@@ -53,7 +53,7 @@ objlane_status ol_stager_create(size_t slot_size, bool is_serial, ol_counters *c
     if (!made)
         return ol_fail_no_memory();
     ol_slots_init(&made->inbound, INBOUND_SLOTS, is_serial ? 2 * slot_size : slot_size, counters);
-    ol_slots_init(&made->outbound, is_serial ? SERIAL_OUTBOUND_SLOTS : OL_MOST_SLOTS, slot_size / 2,
+    ol_slots_init(&made->outbound, is_serial ? SERIAL_OUTBOUND_SLOTS : OL_MOST_SLOTS, slot_size,
                   counters);
     *stager = made;
     return OBJLANE_OK;

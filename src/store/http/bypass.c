@@ -12,7 +12,7 @@
 
 /* A slow connection wakes its thread only for this much, so reads and GPU copies stay large. A
  * timer collects what is left below it. */
-#define LOW_WATER (256 * OL_KIB)
+#define LOW_WATER OL_MIB
 #define SWEEP_INTERVAL (15 * OL_MILLISECOND)
 
 /* Then the thread's other connections get their turn. */

@@ -235,7 +235,7 @@ static bool set_redirects(CURL *easy)
 static long buffer_size(const ol_loop *loop, uint64_t size)
 {
     uint64_t most = ol_loop_load(loop) > 8 ? 128 * OL_KIB : 512 * OL_KIB;
-    /* The margin lets a whole staging slot and its framing go out in one piece. */
+    /* The margin is for the framing, so that a staging slot goes out in whole pieces. */
     return (long)(ol_min(size, most) + 16 * OL_KIB);
 }
 

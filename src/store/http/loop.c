@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -120,6 +121,14 @@ static ol_transfer *transfer_of(CURL *easy)
     return (ol_transfer *)owner;
 }
 
+/* Having just sent a request, the kernel delays acknowledgements for up to 40 ms, in the hope of
+ * more to send. A server that waits for one in the middle of its reply stalls that long. */
+static void acknowledge_promptly(int socket)
+{
+    int yes = 1;
+    (void)setsockopt(socket, IPPROTO_TCP, TCP_QUICKACK, &yes, sizeof yes);
+}
+
 /* A socket that cannot be watched goes silent, and its request is retried as a stall. Failing here
  * would end every transfer of the loop. */
 static int watch_socket(CURL *easy, curl_socket_t socket, int what, void *context, void *known)
@@ -134,6 +143,8 @@ static int watch_socket(CURL *easy, curl_socket_t socket, int what, void *contex
         transfer->socket = what == CURL_POLL_REMOVE ? -1 : socket;
         transfer->events = event.events;
     }
+    if (what == CURL_POLL_IN)
+        acknowledge_promptly(socket);
     if (what == CURL_POLL_REMOVE) {
         if (known)
             (void)epoll_ctl(loop->epoll, EPOLL_CTL_DEL, socket, NULL);
@@ -264,6 +275,7 @@ int ol_transfer_take_socket(ol_loop *loop, const ol_transfer *transfer, int sock
 
 bool ol_watch_begin(ol_loop *loop, ol_watch *watch)
 {
+    acknowledge_promptly(watch->socket);
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
     return epoll_ctl(loop->epoll, EPOLL_CTL_ADD, watch->socket, &event) == 0;
 }

@@ -12,6 +12,10 @@
 /* A connection below 4 MB/s is taken as a full link, however steady it is. */
 #define SLOWEST_TIME_PER_BYTE 250.0
 
+/* About what a request costs a thread. */
+#define WORK_PER_REQUEST 80000.0
+#define WORK_PER_BYTE 0.3
+
 #define ROOMY_SLOWDOWN 1.5
 #define CROWDED_SLOWDOWN 3.0
 
@@ -40,9 +44,9 @@ static void set_window(ol_pace *pace, double window)
     atomic_store_explicit(&pace->window, (unsigned)pace->exact_window, memory_order_relaxed);
 }
 
-void ol_pace_init(ol_pace *pace, unsigned least, unsigned most)
+void ol_pace_init(ol_pace *pace, unsigned threads, unsigned least, unsigned most)
 {
-    *pace = (ol_pace){.least = lower(least, most), .most = most};
+    *pace = (ol_pace){.threads = threads, .slowdown = 1, .least = lower(least, most), .most = most};
     ol_busy_mutex_init(&pace->lock);
     set_window(pace, least);
 }
@@ -79,24 +83,29 @@ void ol_pace_note_reply(ol_pace *pace, uint64_t latency)
     pthread_mutex_unlock(&pace->lock);
 }
 
-/* How many times longer the request took than it would on an idle link. */
-static double slowdown_of(const ol_pace *pace, const ol_pace_sample *sample)
+/* How long the request would take on an idle link. */
+static double ideal_duration(const ol_pace *pace, const ol_pace_sample *sample)
 {
-    double time_per_byte = pace->time_per_byte.samples > 0
-                               ? lower(pace->time_per_byte.best, SLOWEST_TIME_PER_BYTE)
-                               : lower(pace->latency.best / OL_MIB, SLOWEST_TIME_PER_BYTE);
-    double ideal = pace->latency.best + time_per_byte * (double)sample->bytes;
-    return (double)sample->duration / (ideal + 1);
+    double time_per_byte =
+        pace->time_per_byte.samples > 0 ? pace->time_per_byte.best : pace->latency.best / OL_MIB;
+    return pace->latency.best +
+           lower(time_per_byte, SLOWEST_TIME_PER_BYTE) * (double)sample->bytes + 1;
 }
 
-static void adjust_window(ol_pace *pace, double slowdown, uint64_t now)
+static void adjust_window(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
 {
+    double ideal = ideal_duration(pace, sample);
+    double slowdown = lower((double)sample->duration / ideal, 2 * CROWDED_SLOWDOWN);
+    pace->slowdown += (slowdown - pace->slowdown) / (2 * SETTLED_SAMPLES);
+    double work = WORK_PER_REQUEST + WORK_PER_BYTE * (double)sample->bytes;
+    double enough = higher(pace->threads * ideal / work, pace->least);
+
     double window = pace->exact_window;
-    bool has_room = slowdown < ROOMY_SLOWDOWN || window < pace->least;
-    if (has_room && atomic_load_explicit(&pace->is_full, memory_order_relaxed))
-        set_window(pace, window + (is_cautious(pace, now) ? 1 / window : 2));
-    else if (slowdown > CROWDED_SLOWDOWN && window > pace->least)
-        set_window(pace, higher(window - 0.5, pace->least));
+    bool has_room = pace->slowdown < ROOMY_SLOWDOWN || window < pace->least;
+    if (window > enough || pace->slowdown > CROWDED_SLOWDOWN)
+        set_window(pace, higher(window - 1, lower(window, pace->least)));
+    else if (has_room && atomic_load_explicit(&pace->is_full, memory_order_relaxed))
+        set_window(pace, lower(window + (is_cautious(pace, now) ? 1 / window : 2), enough));
 }
 
 void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
@@ -105,6 +114,7 @@ void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
     /* After an idle spell the next job may be on another link. */
     if (pace->last_sample_at != 0 && now > pace->last_sample_at + sample->duration + FORGET_AFTER) {
         pace->latency = pace->time_per_byte = (ol_pace_mean){0};
+        pace->slowdown = 1;
         set_window(pace, lower(pace->exact_window, higher(pace->least, DISTANT_WINDOW)));
     }
     pace->last_sample_at = now;
@@ -112,7 +122,7 @@ void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
     if (sample->bytes >= OL_RATE_SAMPLE_BYTES)
         add_to_mean(&pace->time_per_byte,
                     (double)(sample->duration - sample->latency) / (double)sample->bytes);
-    adjust_window(pace, slowdown_of(pace, sample), now);
+    adjust_window(pace, sample, now);
     pthread_mutex_unlock(&pace->lock);
 }
 

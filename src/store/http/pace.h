@@ -2,7 +2,8 @@
  *
  * The best latency and the best rate of a connection seen lately say how long a request takes on an
  * idle link. While requests take about that long, the link has room and the window grows. When they
- * take much longer, they only queue behind each other and it shrinks. */
+ * take much longer, they only queue behind each other and it shrinks. It never grows past what
+ * keeps the threads busy, since more connections then only crowd the caches. */
 #ifndef OL_STORE_HTTP_PACE_H
 #define OL_STORE_HTTP_PACE_H
 
@@ -28,7 +29,8 @@ typedef struct ol_pace_mean {
 } ol_pace_mean;
 
 typedef struct ol_pace {
-    double least; /* these two never change */
+    double threads; /* these three never change */
+    double least;
     double most;
     atomic_uint window;
     atomic_bool is_full; /* work is waiting for the window; set by whoever schedules it */
@@ -37,13 +39,14 @@ typedef struct ol_pace {
     double exact_window;
     ol_pace_mean latency;
     ol_pace_mean time_per_byte;
+    double slowdown; /* a running mean */
     uint64_t last_sample_at;
     uint64_t throttled_at;
     bool has_heard_reply;
     double hedge_allowance;
 } ol_pace;
 
-void ol_pace_init(ol_pace *pace, unsigned least, unsigned most);
+void ol_pace_init(ol_pace *pace, unsigned threads, unsigned least, unsigned most);
 void ol_pace_destroy(ol_pace *pace);
 
 /* A reply has begun. A distant store needs many connections, and waiting to learn that from whole
