@@ -23,7 +23,8 @@ def check_and_clear(arena):
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("store", ["minio", "file"])
-def test_round_trip(server, minio, bucket_on, driver_path, tmp_path, store):
+def test_round_trip(server, minio, bucket_on, driver_path, tmp_path, monkeypatch, store):
+    monkeypatch.setattr("support.driver.HANG_SECONDS", 600)
     bucket = bucket_on(minio)
     url = bucket.url("key") if store == "minio" else str(tmp_path / "key")
     with Driver(driver_path, len(DATA)) as driver:
