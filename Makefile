@@ -59,7 +59,7 @@ format:
 	@scripts/lint.sh --format
 
 bench:
-	@$(setup) build developer servers nginx
+	@$(setup) build developer servers nginx peers
 	@$(build) $(BUILD) bench_programs -DOBJLANE_TESTS=ON
 	@$(python) bench/run.py $(ARGS)
 

@@ -14,19 +14,23 @@ import resource
 import signal
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path[1:1] = [str(ROOT / "tests"), str(ROOT / "python")]
 
 from driver import report  # noqa: E402
 from driver.model import GIB, KIB, MIB, BenchError, Plan, Row, Settings  # noqa: E402
 from driver.origins import Origins  # noqa: E402
-from driver.rows import DEFAULT_ROWS, ROWS, Bench  # noqa: E402
+from driver.rows import DEFAULT_ROWS, OTHER_ROWS, Bench  # noqa: E402
+from peers import chart  # noqa: E402
+from peers.rows import PEER_ROWS  # noqa: E402
 from support import servers  # noqa: E402
 
 BUILD = Path(os.environ.get("OBJLANE_BUILD") or ROOT / "build").resolve()
 TUNABLE = ["threads", "part_size", "max_connections", "staging_bytes"]
+ROWS = {row.__name__.replace("_", "-"): row for row in [*DEFAULT_ROWS, *PEER_ROWS, *OTHER_ROWS]}
 
 
 def number(text: str) -> int:
@@ -42,7 +46,7 @@ def numbers(text: str) -> list[int]:
 
 def parse_arguments() -> argparse.Namespace:
     listing = "\n".join(
-        f"  {name:15}{row.__doc__}{'' if row in DEFAULT_ROWS else ' (on request)'}"
+        f"  {name:19}{row.__doc__}{' (on request)' if row in OTHER_ROWS else ''}"
         for name, row in ROWS.items()
     )
     parser = argparse.ArgumentParser(
@@ -51,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="the rows to run")
+    add("rows", nargs="*", metavar="ROW", help="the rows to run; 'peers' is every peers-* row")
     add("--device", help="cpu or cuda:N (default: cuda:0 if there is one)")
     add("--size", type=number, help="of the large object (default: 8GiB, or 256MiB on cpu)")
     add("--count", type=number, help="of small objects and ranges (default: up to 10000)")
@@ -59,10 +63,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--timeout", type=number, default=30, help="seconds for one run (default: 30)")
     add("--folder", type=Path, default=Path("/dev/shm"), help="for the data (default: /dev/shm)")
     add("--json", type=Path, default=BUILD / "bench.json", help="(default: build/bench.json)")
+    add("--peer", action="append", default=[], help="only the peers whose names start so")
+    add("--patience", type=number, default=15, help="seconds for a peer's sweep (default: 15)")
     for name in TUNABLE:
         flag = f"--{name.replace('_', '-')}"
         add(flag, type=numbers, metavar="N,N", help="also try objlane with each of these")
     arguments = parser.parse_args()
+    groups = {"peers": [name for name, row in ROWS.items() if row in PEER_ROWS]}
+    arguments.rows = [name for word in arguments.rows for name in groups.get(word, [word])]
     if unknown := [name for name in arguments.rows if name not in ROWS]:
         parser.error(f"there is no row '{unknown[0]}'; see --help")
     if arguments.device and not re.fullmatch(r"cpu|cuda:\d+", arguments.device):
@@ -91,7 +99,9 @@ def make_plan(arguments: argparse.Namespace) -> Plan:
         if values
     ]
     count = arguments.count or min(10_000, size // (400 * KIB))
-    return Plan(BUILD / "bench", device, size, count, arguments.runs, arguments.timeout, variants)
+    limits = (arguments.runs, arguments.timeout)
+    peers = tuple(name.lower() for name in arguments.peer)
+    return Plan(BUILD / "bench", device, size, count, *limits, variants, arguments.patience, peers)
 
 
 def prepare_process() -> None:
@@ -100,8 +110,10 @@ def prepare_process() -> None:
         "AWS_ACCESS_KEY_ID": servers.ACCESS_KEY,
         "AWS_SECRET_ACCESS_KEY": servers.SECRET_KEY,
         "AWS_REGION": servers.REGION,
+        "AWS_DEFAULT_REGION": servers.REGION,
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "OBJLANE_LIBRARY": str(BUILD / "libobjlane.so"),
     }
     os.environ.clear()
     os.environ.update(environment)
@@ -110,17 +122,16 @@ def prepare_process() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the data is removed
 
 
-def run_row(name: str, plan: Plan, origins: Origins) -> Row:
-    row = Row(name)
+def run_row(row: Row, plan: Plan, origins: Origins, save: Callable[[], None]) -> None:
     start = time.monotonic()
     try:
-        ROWS[name](Bench(plan, origins, row))
+        ROWS[row.name](Bench(plan, origins, row, save))
     except servers.MissingProgramError as error:
         row.skipped = str(error)
     except (BenchError, OSError, RuntimeError) as error:
         row.error = str(error)
-    report.print_row(row, ROWS[name].__doc__ or "", time.monotonic() - start)
-    return row
+    report.print_row(row, ROWS[row.name].__doc__ or "", time.monotonic() - start)
+    save()
 
 
 def main() -> int:
@@ -130,13 +141,19 @@ def main() -> int:
     about = report.machine(plan)
     report.print_heading(plan, about)
     rows: list[Row] = []
+
+    def save() -> None:
+        report.write_json(arguments.json, plan, about, rows)
+
     with contextlib.ExitStack() as stack:
         origins = Origins(plan, arguments.folder.resolve(), stack)
-        for name in arguments.rows or [name for name, row in ROWS.items() if row in DEFAULT_ROWS]:
-            rows.append(run_row(name, plan, origins))
-            report.write_json(arguments.json, plan, about, rows)
+        for name in arguments.rows or [name for name, row in ROWS.items() if row not in OTHER_ROWS]:
+            rows.append(Row(name))
+            run_row(rows[-1], plan, origins, save)
     print(f"\nEvery run is in {arguments.json}")
-    return int(any(row.error for row in rows))
+    if chart.draw([arguments.json], picture := arguments.json.with_suffix(".svg")):
+        print(f"The chart is in {picture}")
+    return int(any(row.error or row.failures for row in rows))
 
 
 if __name__ == "__main__":

@@ -120,6 +120,29 @@ setup_python() {
     cp scripts/requirements.txt "$stamp"
 }
 
+# The benchmark's peers, with a PyTorch for CUDA. The benchmark reports those that it goes without.
+setup_peers() {
+    local folder=$tools/peers wanted=bench/peers/requirements.txt runtime
+    ! cmp -s $wanted "$folder/requirements.txt" || return 0
+    if [[ ! -x $folder/bin/s5cmd ]] &&
+        ! { find_conda >/dev/null && conda_create peers python=3.12 pip s5cmd 'aws-c-s3>=1'; }; then
+        say "going on without aws-c-s3 and s5cmd, which need micromamba, mamba or conda"
+        python3 -m venv "$folder" || return 0
+    fi
+    say "installing PyTorch and the peers from PyPI into $folder (several GB)"
+    if ! PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 \
+        "$folder/bin/python" -m pip install -q -r $wanted; then
+        say "going on without the Python peers"
+        return
+    fi
+    # fastsafetensors asks for the CUDA runtime by a name that only the toolkit installs.
+    mkdir -p "$folder/cudart"
+    for runtime in "$folder"/lib/python3*/site-packages/nvidia/*/lib/libcudart.so.*; do
+        ln -sf "$runtime" "$folder/cudart/libcudart.so"
+    done
+    cp $wanted "$folder/requirements.txt"
+}
+
 # Unpacked, because installing the package would start a web server on port 80.
 setup_nginx() {
     if is_present nginx || [[ -x $tools/nginx/usr/sbin/nginx ]] || ! have apt-get; then
@@ -153,6 +176,7 @@ for group in "$@"; do
     seaweedfs) alone conda setup_servers seaweedfs seaweedfs=weed ;;
     cuobject) alone conda setup_cuobject ;;
     python) alone conda setup_python ;;
+    peers) alone peers setup_peers ;;
     nginx) alone nginx setup_nginx ;;
     *) [[ -n ${system_packages[$group]:-} ]] || { say "there is no group '$group'" && exit 2; } ;;
     esac

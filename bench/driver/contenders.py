@@ -16,10 +16,11 @@ import tempfile
 import time
 import urllib.parse
 from collections.abc import Iterator
+from typing import IO
 
 from support import servers
 
-from .model import KIB, MIB, BenchError, Job, Plan, Sample, Settings
+from .model import KIB, MIB, BenchError, Job, Plan, Sample, Settings, TooSlowError
 
 
 def words(settings: Settings) -> list[str]:
@@ -64,37 +65,37 @@ class Contender:
         return [{}]
 
     @contextlib.contextmanager
-    def started(self) -> Iterator[None]:
-        with (
-            tempfile.TemporaryFile("w+") as self._errors,
-            subprocess.Popen(
-                self.command(),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._errors,
-                bufsize=0,
-            ) as self._process,
-        ):
+    def launched(self) -> Iterator[None]:
+        """Runs the process for the block, with _input, _output and _errors as its streams."""
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            self.command(), stdin=pipe, stdout=pipe, stderr=self._errors, bufsize=0
+        ) as process:
+            assert process.stdin
+            assert process.stdout
+            self._input: IO[bytes] = process.stdin
+            self._output: IO[bytes] = process.stdout
             try:
-                self.about = self._read()
                 yield
             finally:
-                self._process.kill()
+                process.kill()
+
+    @contextlib.contextmanager
+    def started(self) -> Iterator[None]:
+        with tempfile.TemporaryFile("w+", errors="replace") as self._errors, self.launched():
+            self.about = self._read()
+            yield
 
     def run(self, settings: Settings) -> Sample:
-        assert self._process.stdin
-        self._process.stdin.write(f"{' '.join(words(settings))}\n".encode())
+        self._input.write(f"{' '.join(words(settings))}\n".encode())
         return self._read()
 
     def _read(self) -> Sample:
-        assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], self.plan.timeout)[0]:
-            raise BenchError(f"{self.name} took more than {self.plan.timeout:g} s")
-        line = self._process.stdout.readline()
-        if not line:
-            status = self._process.wait()
+        if not select.select([self._output], [], [], self.plan.timeout)[0]:
+            raise TooSlowError(f"{self.name} took more than {self.plan.timeout:g} s")
+        if not (line := self._output.readline()):
             self._errors.seek(0)
-            raise BenchError(self._errors.read().strip() or f"{self.name} ended with {status}")
+            raise BenchError(self._errors.read().strip() or f"{self.name} ended without a word")
         return dict(json.loads(line))
 
 

@@ -17,6 +17,10 @@ class BenchError(Exception):
     """A row could not be measured, or its bytes were wrong."""
 
 
+class TooSlowError(BenchError):
+    """A run did not end in time."""
+
+
 @dataclass(frozen=True)
 class Plan:
     programs: Path
@@ -26,6 +30,8 @@ class Plan:
     runs: int
     timeout: float  # for one run
     variants: list[Settings]  # objlane's settings to try besides its defaults
+    patience: float = 0  # seconds after which a peer's sweep tries no further settings
+    peers: tuple[str, ...] = ()  # how the names of the chosen peers start; none means all
 
     @property
     def on_gpu(self) -> bool:
@@ -58,6 +64,7 @@ class Measurement:
     settings: Settings
     first: Sample  # with nothing warm
     samples: list[Sample] = field(default_factory=list)
+    version: str = ""
 
     def median(self, name: str) -> float:
         return float(statistics.median(sample[name] for sample in self.samples or [self.first]))
@@ -93,3 +100,7 @@ class Row:
     targets: list[Target] = field(default_factory=list)
     skipped: str = ""
     error: str = ""
+    notes: list[str] = field(default_factory=list)
+    failures: list[dict[str, str]] = field(default_factory=list)  # a contender's name and error
+    sweep: list[Sample] = field(default_factory=list)  # every setting that a peer was tried with
+    seconds_by_peer: dict[str, float] = field(default_factory=dict)

@@ -74,7 +74,7 @@ class Origins:
                 f"{self.folder.parent} lacks {size / GIB:.1f} GiB; use --folder or a smaller --size"
             )
 
-    def _make(self, path: Path, size: int, objects: int = 0) -> None:
+    def make(self, path: Path, size: int, objects: int = 0) -> None:
         self._need_room((size + 8 * KIB) * max(objects, 1))
         program = self.plan.programs / "bench_make_data"
         run(program, f"path={path}", f"size={size}", f"objects={objects}")
@@ -82,14 +82,14 @@ class Origins:
     @cached_property
     def large(self) -> str:
         """The large object's bucket and key."""
-        self._make(self.data / "large", self.plan.size)
+        self.make(self.data / "large", self.plan.size)
         return "data/large"
 
     @cached_property
     def small(self) -> str:
         """The small objects' bucket and prefix."""
         (self.data / "small").mkdir(exist_ok=True)
-        self._make(self.data / "small", SMALL_SIZE, self.plan.count)
+        self.make(self.data / "small", SMALL_SIZE, self.plan.count)
         return "data/small"
 
     def repeated(self, size: int) -> str:

@@ -33,7 +33,7 @@ def gpu_name(device: str) -> str:
 def print_heading(plan: Plan, about: dict[str, object]) -> None:
     print("{device}; {cores} cores of {processor}; Linux {kernel}".format_map(about))
     print(f"{plan.size // MIB} MiB, {plan.count} objects or ranges, median of {plan.runs}\n")
-    print(f"  {'':30}{'GB/s':>7}{'range':>13}{'first':>7}{'CPU s/GB':>10}", flush=True)
+    print(f"  {'':34}{'GB/s':>7}{'range':>13}{'first':>7}{'CPU s/GB':>10}", flush=True)
 
 
 def describe(measurement: Measurement) -> str:
@@ -48,20 +48,22 @@ def describe(measurement: Measurement) -> str:
     else:
         notes = " ".join(words(measurement.settings))
     return (
-        f"{measurement.name:30}{measurement.rate:7.2f}{spread:>13}{first:7.2f}"
+        f"{measurement.name:34}{measurement.rate:7.2f}{spread:>13}{first:7.2f}"
         f"{measurement.cpu_per_gb:10.3f}  {notes}"
     ).rstrip()
 
 
 def verdict(target: Target) -> str:
     bound = f"most {target.at_most:g}" if target.at_least is None else f"least {target.at_least:g}"
-    return f"{target.name:30}{target.value:7.2f}  at {bound}: {'met' if target.holds else 'MISSED'}"
+    return f"{target.name:34}{target.value:7.2f}  at {bound}: {'met' if target.holds else 'MISSED'}"
 
 
 def print_row(row: Row, title: str, seconds: float) -> None:
     print(f"{row.name}: {title} ({seconds:.0f} s)")
     lines = [*map(describe, row.measurements), *map(verdict, row.targets)]
     lines += [f"skipped: {row.skipped}"] if row.skipped else []
+    lines += row.notes
+    lines += [f"FAILED: {each['name']}: {each['error'].splitlines()[-1]}" for each in row.failures]
     lines += [f"FAILED: {row.error}"] if row.error else []
     print("\n".join(f"  {line}" for line in lines), flush=True)
 

@@ -14,10 +14,11 @@ SLOW_RUNS = 3  # the most runs of a job that takes seconds
 class Bench:
     """What a row measures with."""
 
-    def __init__(self, plan: Plan, origins: Origins, row: Row) -> None:
+    def __init__(self, plan: Plan, origins: Origins, row: Row, save: Callable[[], None]) -> None:
         self.plan = plan
         self.origins = origins
         self.row = row
+        self.save = save  # writes out the results so far
 
     def first_run(self, contender: Contender, name: str, settings: Settings) -> Measurement:
         measurement = Measurement(name, settings, contender.run(settings))
@@ -229,4 +230,4 @@ def scale(bench: Bench) -> None:
 
 DEFAULT_ROWS = [nginx, file, minio, put, memory, tls, cloud, cloud_put]
 DEFAULT_ROWS += [objects, objects_put, ranges, scale]
-ROWS = {row.__name__.replace("_", "-"): row for row in [*DEFAULT_ROWS, cloud_objects, cloud_ranges]}
+OTHER_ROWS = [cloud_objects, cloud_ranges]

@@ -1,0 +1,1 @@
+"""objlane beside other people's tools."""

@@ -1,0 +1,152 @@
+"""Measures one contender after another on a row's job. None that fails stops the rest."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from driver.contenders import Contender, words
+from driver.model import BenchError, Job, Measurement, Plan, Row, Sample, Settings, TooSlowError
+from driver.origins import checked_bytes
+from support import servers
+
+from .catalog import Peer
+from .processes import Aws, Forked, Workers
+
+LEAST_TRIED = 3  # of a peer's tunings, however long they take
+
+
+@dataclass(frozen=True)
+class Course:
+    """A row's job, as the tasks that it is run with."""
+
+    shape: str  # model, objects or ranges
+    kind: str  # of the peers' tunings
+    job: Job
+    full: Path
+    sweep: Path  # for trying settings
+    serial: Path  # for defaults that make one request at a time
+    check: Path | None = None  # for puts, to where the server compares the bytes
+
+
+class Runner:
+    """A peer's process, which is replaced when it fails or cannot take other settings."""
+
+    def __init__(self, peer: Peer, make: Callable[[], Contender]) -> None:
+        self.peer = peer
+        self.make = make
+        self.stack = contextlib.ExitStack()
+        self.contender: Contender | None = None
+        self.settings: Settings | None = None
+        self.version = ""
+
+    def close(self) -> None:
+        self.contender = self.settings = None
+        self.stack.close()
+
+    def run(self, task: Path, settings: Settings, *, anew: bool = False) -> Sample:
+        is_fixed = any(name in (self.settings or {}) for name in self.peer.fixed_settings)
+        if is_fixed and settings != self.settings:
+            self.close()
+        try:
+            if not self.contender:
+                self.contender = self.make()
+                self.stack.enter_context(self.contender.started())
+                if missing := self.contender.about.get("missing"):
+                    raise servers.MissingProgramError(missing)
+                self.version = self.contender.about["version"]
+            reopen: Settings = {"reopen": 1} if anew or settings != self.settings else {}
+            self.settings = settings
+            return self.contender.run({"task": task, **reopen, **settings})
+        except BaseException:
+            self.close()
+            raise
+
+
+class Contest:
+    def __init__(
+        self, plan: Plan, row: Row, course: Course, workers: Workers, folder: Path
+    ) -> None:
+        self.plan = plan
+        self.row = row
+        self.course = course
+        self.workers = workers
+        self.folder = folder
+
+    def _contender(self, loader: str) -> Contender:
+        job, plan = self.course.job, self.plan
+        arguments: Settings = {"device": plan.device, "verb": job.verb, "endpoint": job.endpoint}
+        arguments["ca_bundle"] = job.ca_bundle
+        if not loader:
+            # A sweep of single runs must not charge a setting for pinning.
+            return Aws(plan, job, arguments | {"pin": plan.size * (self.course.kind == "cloud")})
+        arguments |= {"loader": loader, "shape": self.course.shape, "folder": str(self.folder)}
+        return Forked(plan, job, arguments, self.workers)
+
+    def _note_failure(self, name: str, error: Exception) -> None:
+        self.row.failures.append({"name": name, "error": str(error)[-4000:]})
+
+    def _measure(
+        self, runner: Runner, name: str, task: Path, settings: Settings, *, anew: bool = False
+    ) -> None:
+        try:
+            each = Measurement(name, settings, runner.run(task, settings), version=runner.version)
+            each.samples = [each.first] if runner.peer.is_stateless else []
+            is_ours = not runner.peer.tunings
+            while not each.samples or (
+                len(each.samples) < self.plan.runs
+                and (
+                    is_ours or sum(run["seconds"] for run in each.samples) < self.plan.patience / 3
+                )
+            ):
+                each.samples.append(runner.run(task, settings, anew=anew))
+            if self.course.check:
+                before = checked_bytes(self.course.job.endpoint)
+                sent = runner.run(self.course.check, settings)["bytes"]
+                if checked_bytes(self.course.job.endpoint) - before < sent:
+                    raise BenchError("the server did not receive every byte")
+            self.row.measurements.append(each)
+        except (BenchError, OSError) as error:
+            self._note_failure(name, error)
+
+    def _best_settings(self, runner: Runner) -> Settings | None:
+        """Each setting gets a second, warm run, except on the cloud-like origin."""
+        peer, course = runner.peer, self.course
+        runs = 1 if peer.is_stateless or course.kind == "cloud" else 2
+        deadline = time.monotonic() + self.plan.patience
+        best: tuple[float, Settings | None] = (0, None)
+        for number, settings in enumerate(peer.tunings[course.kind]):
+            if number >= LEAST_TRIED and time.monotonic() > deadline:
+                break
+            try:
+                samples = [runner.run(course.sweep, settings) for _ in range(runs)]
+            except (BenchError, OSError) as error:
+                self._note_failure(" ".join([peer.name, *words(settings)]), error)
+                if isinstance(error, TooSlowError):
+                    break
+                continue
+            rate = max(sample["bytes"] / sample["seconds"] / 1e9 for sample in samples)
+            self.row.sweep.append({"name": peer.name, "settings": settings, "gb_per_s": rate})
+            best = max(best, (rate, settings), key=lambda pair: pair[0])
+        return best[1]
+
+    def enter_objlane(self) -> None:
+        """On the cloud-like origin each run has a new client, which has learned nothing."""
+        runner = Runner(Peer("objlane", "Objlane", {}), lambda: self._contender("Objlane"))
+        with contextlib.closing(runner):
+            self._measure(runner, "objlane", self.course.full, {}, anew=self.course.kind == "cloud")
+
+    def enter(self, peer: Peer) -> None:
+        course = self.course
+        began = time.monotonic()
+        with contextlib.closing(Runner(peer, lambda: self._contender(peer.loader))) as runner:
+            try:
+                full = course.sweep if peer.is_slow else course.full
+                task = course.serial if peer.is_serial else full
+                self._measure(runner, f"{peer.name}, defaults", task, {})
+                if best := self._best_settings(runner):
+                    self._measure(runner, f"{peer.name}, tuned", full, best)
+            except servers.MissingProgramError as error:
+                self.row.notes.append(f"skipped {peer.name}: {error}")
+        self.row.seconds_by_peer[peer.name] = round(time.monotonic() - began, 1)
