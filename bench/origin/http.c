@@ -102,6 +102,8 @@ bool read_request(connection *peer)
     peer->headers = rest;
     char *path = cut(&target, '?');
     peer->query = target;
+    if (strncmp(path, "http://", 7) == 0) /* as the AWS SDK for C++ writes it */
+        path += 7;
     cut(&path, '/');
     peer->bucket = cut(&path, '/');
     peer->key = path;

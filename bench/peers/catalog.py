@@ -20,9 +20,9 @@ class Peer:
     fixed_settings: tuple[str, ...] = ()  # with any of these, a process takes no other settings
 
 
-def runai(clients: int, chunk_mib: int = 8, **more: int) -> Settings:
-    sizes = {"OBJ_CONCURRENCY": clients, "CHUNK_BYTESIZE": chunk_mib * MIB}
-    return {**sizes, "ORDERED_YIELD": 0, **more}
+def runai(clients: int, chunk_mib: int = 8) -> Settings:
+    sizes = dict.fromkeys(("CHUNK_BYTESIZE", "S3_CLIENT_PART_SIZE"), chunk_mib * MIB)
+    return {"OBJ_CONCURRENCY": clients, **sizes, "ORDERED_YIELD": 0}
 
 
 RUNAI = Peer(

@@ -15,6 +15,7 @@ from .catalog import Peer
 from .processes import Aws, Forked, Workers
 
 LEAST_TRIED = 3  # of a peer's tunings, however long they take
+LEAST_STALLED_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -87,19 +88,21 @@ class Contest:
     def _note_failure(self, name: str, error: Exception) -> None:
         self.row.failures.append({"name": name, "error": str(error)[-4000:]})
 
+    def _wants_more(self, peer: Peer, each: Measurement) -> bool:
+        """A slow peer gets fewer runs, but enough that one stall cannot decide its tuned rate."""
+        least = LEAST_STALLED_RUNS if self.course.kind == "cloud" and each.settings else 1
+        spent = sum(sample["seconds"] for sample in each.samples)
+        has_time = not peer.tunings or spent < self.plan.patience / 3
+        return len(each.samples) < (self.plan.runs if has_time else min(least, self.plan.runs))
+
     def _measure(
         self, runner: Runner, name: str, task: Path, settings: Settings, *, anew: bool = False
     ) -> None:
         try:
             each = Measurement(name, settings, runner.run(task, settings), version=runner.version)
-            each.samples = [each.first] if runner.peer.is_stateless else []
-            is_ours = not runner.peer.tunings
-            while not each.samples or (
-                len(each.samples) < self.plan.runs
-                and (
-                    is_ours or sum(run["seconds"] for run in each.samples) < self.plan.patience / 3
-                )
-            ):
+            is_cold_too = runner.peer.is_stateless or self.course.kind == "cloud"
+            each.samples = [each.first] if is_cold_too else []
+            while self._wants_more(runner.peer, each):
                 each.samples.append(runner.run(task, settings, anew=anew))
             if self.course.check:
                 before = checked_bytes(self.course.job.endpoint)

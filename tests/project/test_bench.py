@@ -73,3 +73,15 @@ def test_every_fast_row_runs(pytestconfig, build, tmp_path):
         missing(skipped[0])
     assert [row["name"] for row in results if row["measurements"]] == rows
     assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
+
+
+def test_the_origin_takes_a_whole_url_as_the_target(origin):
+    assert servers.status_of(origin.port, f"{origin.endpoint}/data/large") == 200
+
+
+def test_a_peer_that_is_not_installed_is_a_skip(pytestconfig, build, tmp_path, monkeypatch):
+    monkeypatch.setenv("OBJLANE_PYTHON", str(tmp_path / "absent"))
+    command = [sys.executable, pytestconfig.rootpath / "bench/run.py", "peers-file", "--device=cpu"]
+    subprocess.run([*command, f"--folder={tmp_path}", f"--json={tmp_path}/out.json"], check=True)
+    (row,) = json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert "not installed" in row["skipped"]
