@@ -25,7 +25,7 @@ SHORT_NAMES = {
     "s5cmd, then safetensors": "s5cmd + safetensors",
     "s5cmd, through files": "s5cmd + files",
 }
-MARGIN, COLUMN, LABELS, BARS, LINE, HEADING = 20, 430, 134, 190, 22, 84
+MARGIN, COLUMN, LABELS, BARS, LINE, HEADING = 20, 436, 146, 186, 22, 84
 
 # The chart has its own ground, so it reads on a page of either kind whatever the system prefers.
 STYLE = """
@@ -94,19 +94,17 @@ def heading() -> list[str]:
     shapes = [text(MARGIN, 32, "Throughput in GB/s, higher is better", "title")]
     for x, height, style, label in (
         (MARGIN, 12, "ours", "objlane, on its defaults"),
-        (MARGIN + 180, 12, "tuned", "a peer at its best"),
-        (MARGIN + 330, 5, "defaults", "(a peer on its defaults)"),
+        (MARGIN + 195, 12, "tuned", "a peer at its best"),
+        (MARGIN + 355, 5, "defaults", "(a peer on its defaults)"),
     ):
         shapes += [bar(x, 50 - height / 2, 18, height, style), text(x + 24, 54, label, "quiet")]
     return shapes
 
 
 def caption(results: Data) -> str:
-    machine = "Into {device}, with {cores} cores shared with the servers on loopback.".format_map(
-        results["machine"]
-    )
+    machine = "{device}; {cores} cores, shared with the servers;".format_map(results["machine"])
     size = results["size"] / 2**30
-    return escape(f"{machine} The model has {size:g} GiB. Each panel has its own scale.")
+    return escape(f"{machine} a model of {size:g} GiB. Each panel has its own scale.")
 
 
 def draw(sources: list[Path], destination: Path) -> bool:
