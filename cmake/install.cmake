@@ -11,7 +11,7 @@ endif()
 
 add_library(objlane::objlane ALIAS objlane)
 install(TARGETS objlane EXPORT objlane INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY include/ TYPE INCLUDE)
+install(FILES include/objlane.h TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/objlane)
 install(EXPORT objlane NAMESPACE objlane:: FILE objlaneConfig.cmake DESTINATION ${package_folder})

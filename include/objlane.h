@@ -31,6 +31,8 @@ typedef struct objlane_operation objlane_operation;
 typedef struct objlane_upload objlane_upload;
 typedef struct objlane_buffer objlane_buffer;
 typedef struct objlane_scope objlane_scope;
+typedef struct objlane_tensors objlane_tensors;
+typedef struct objlane_tensors_job objlane_tensors_job;
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
@@ -67,6 +69,52 @@ OBJLANE_API const char *objlane_status_name(objlane_status status);
 /* The version of the loaded library, in the form of OBJLANE_VERSION. */
 OBJLANE_API const char *objlane_version(void);
 
+/* ---- RDMA settings --------------------------------------------------------------------------- */
+
+typedef enum objlane_rdma_mode {
+    OBJLANE_RDMA_AUTO = 0, /* where both ends can, else HTTP */
+    OBJLANE_RDMA_OFF = 1,
+    OBJLANE_RDMA_REQUIRE = 2 /* fail, changing nothing, rather than use HTTP */
+} objlane_rdma_mode;
+
+typedef enum objlane_rdma_provider {
+    OBJLANE_RDMA_PROVIDER_DEFAULT = 0,
+    OBJLANE_RDMA_PROVIDER_VERBS = 1,   /* libibverbs; the default */
+    OBJLANE_RDMA_PROVIDER_CUOBJECT = 2 /* NVIDIA's libcuobjclient */
+} objlane_rdma_provider;
+
+typedef enum objlane_rdma_dialect {
+    OBJLANE_RDMA_DIALECT_AUTO = 0,     /* the first of these that both ends speak */
+    OBJLANE_RDMA_DIALECT_CUOBJECT = 1, /* needs an mlx5 adapter */
+    OBJLANE_RDMA_DIALECT_HIPOBJ_RC_V2 = 2
+} objlane_rdma_dialect;
+
+/* The headers that carry a token of the cuObject dialect. */
+typedef enum objlane_rdma_headers {
+    OBJLANE_RDMA_HEADERS_DEFAULT = 0,
+    OBJLANE_RDMA_HEADERS_STANDARD = 1,  /* x-amz-rdma-token; the default */
+    OBJLANE_RDMA_HEADERS_VERSITYGW = 2, /* X-CuObj-RDMA-Descr */
+    OBJLANE_RDMA_HEADERS_DELL = 3       /* x-rdma-info */
+} objlane_rdma_headers;
+
+/* A field left at zero is read from the environment: OBJLANE_RDMA_ and its name in capitals. */
+typedef struct objlane_rdma_options {
+    size_t struct_size;
+    objlane_rdma_provider provider;
+    objlane_rdma_dialect dialect;
+    objlane_rdma_headers headers;
+    uint32_t port;             /* of the adapter, from 1; default an active one */
+    const char *adapter;       /* such as "mlx5_0"; default the one nearest each GPU */
+    const char *gid;           /* an index or an IP address; default a routable RoCE v2 one */
+    uint64_t dc_key;           /* as set on the server; default 0xffeeddcc */
+    uint64_t max_request_size; /* bytes in one RDMA request; default 8 MiB */
+    /* A server that ignores a token stores an empty object, so by default uploads of the cuObject
+     * dialect go as parts, each confirmed before the object is replaced. Either of these allows
+     * a put straight to its key. */
+    const char *trusted_endpoint; /* a URL behind which every server takes RDMA puts */
+    const char *scratch_key;      /* a key in each bucket to overwrite and remove as a trial */
+} objlane_rdma_options;
+
 /* ---- Client ---------------------------------------------------------------------------------- */
 
 typedef enum objlane_log_level {
@@ -83,12 +131,6 @@ typedef enum objlane_addressing {
     OBJLANE_ADDRESSING_PATH = 1,
     OBJLANE_ADDRESSING_VIRTUAL = 2
 } objlane_addressing;
-
-typedef enum objlane_rdma_mode {
-    OBJLANE_RDMA_AUTO = 0, /* where both ends can, else HTTP */
-    OBJLANE_RDMA_OFF = 1,
-    OBJLANE_RDMA_REQUIRE = 2 /* fail, changing nothing, rather than use HTTP */
-} objlane_rdma_mode;
 
 /* What is not set here comes from the AWS CLI's environment variables and files. */
 typedef struct objlane_options {
@@ -112,7 +154,7 @@ typedef struct objlane_options {
     void *log_context;
     objlane_log_level log_level;
     objlane_rdma_mode rdma;
-    const struct objlane_rdma_options *rdma_options;
+    const objlane_rdma_options *rdma_options;
 } objlane_options;
 
 /* Touches neither the network nor the GPU: both start on first use. */
@@ -334,10 +376,6 @@ OBJLANE_API void objlane_cancel(objlane_operation *operation);
 /* Cancels the operation if it is unfinished, waits until it has ended, and frees it. */
 OBJLANE_API void objlane_operation_free(objlane_operation *operation);
 
-/* The checksum of two byte strings joined, from the checksum of each. That of no bytes is 0. */
-OBJLANE_API uint64_t objlane_checksum_join(objlane_checksum checksum, uint64_t first,
-                                           uint64_t second, uint64_t second_length);
-
 /* ---- Uploads: a put whose bytes are not all in memory at once -------------------------------- */
 
 #define OBJLANE_MIN_APPEND (UINT64_C(5) << 20)
@@ -363,9 +401,285 @@ OBJLANE_API objlane_status objlane_upload_commit(objlane_upload *upload, objlane
 /* Unless the upload was committed, cancels its appends and discards what was sent. */
 OBJLANE_API void objlane_upload_free(objlane_upload *upload);
 
-#include "objlane/buffers.h"
-#include "objlane/rdma.h"
-#include "objlane/tensors.h"
+/* ---- Checksums ------------------------------------------------------------------------------- */
+
+/* The CRC of host or device memory that is ready to be read, for formats that store one beside each
+ * tensor. The calling thread does the work, or waits while the GPU does. */
+OBJLANE_API objlane_status objlane_checksum_memory(objlane_client *client,
+                                                   objlane_checksum checksum, const void *memory,
+                                                   uint64_t length, uint64_t *value);
+
+/* The checksum of two byte strings joined, from the checksum of each. That of no bytes is 0. */
+OBJLANE_API uint64_t objlane_checksum_join(objlane_checksum checksum, uint64_t first,
+                                           uint64_t second, uint64_t second_length);
+
+/* ---- Buffers --------------------------------------------------------------------------------- */
+
+typedef enum objlane_memory {
+    OBJLANE_MEMORY_HOST = 0,
+    OBJLANE_MEMORY_PINNED = 1,
+    OBJLANE_MEMORY_DEVICE = 2
+} objlane_memory;
+
+/* Flags of a buffer. */
+enum {
+    OBJLANE_ZEROED = 1U << 0,   /* allocate: fill with zeros */
+    OBJLANE_READ_ONLY = 1U << 1 /* gets, copies and fills into it are refused */
+};
+
+typedef struct objlane_buffer_options {
+    size_t struct_size;
+    uint32_t flags;
+    objlane_memory memory; /* allocate: where */
+    int device;            /* allocate: the CUDA ordinal */
+} objlane_buffer_options;
+
+typedef struct objlane_buffer_info {
+    size_t struct_size;
+    void *data;
+    uint64_t size;
+    objlane_memory memory;
+    int device; /* -1 unless it is device memory */
+    uint32_t flags;
+    bool gdrcopy; /* small copies to and from it go through GDRCopy */
+} objlane_buffer_info;
+
+/* The memory is aligned to 256 bytes. The caller releases *buffer. */
+OBJLANE_API objlane_status objlane_buffer_allocate(objlane_client *client, uint64_t size,
+                                                   const objlane_buffer_options *options,
+                                                   objlane_buffer **buffer);
+
+/* Tells the client of long-lived memory, which stays the caller's and overlaps no other buffer. */
+OBJLANE_API objlane_status objlane_buffer_register(objlane_client *client, void *data,
+                                                   uint64_t size,
+                                                   const objlane_buffer_options *options,
+                                                   objlane_buffer **buffer);
+
+OBJLANE_API objlane_status objlane_buffer_describe(const objlane_buffer *buffer,
+                                                   objlane_buffer_info *info);
+
+/* The memory is freed after the operations and copies that use it, and after the work queued so far
+ * in the client's scopes. This waits for none of them. NULL is fine. */
+OBJLANE_API void objlane_buffer_release(objlane_buffer *buffer);
+
+/* ---- Copies ---------------------------------------------------------------------------------- */
+
+/* A piece of host or device memory. */
+typedef struct objlane_span {
+    void *memory;
+    uint64_t length;
+} objlane_span;
+
+typedef struct objlane_copy_options {
+    size_t struct_size;
+    uint64_t destination_offset; /* bytes of each list to skip */
+    uint64_t source_offset;
+    /* Queue the work on this stream or scope. With neither, the memory must be ready when the call
+     * is made, and the work is complete on return. */
+    void *stream;
+    objlane_scope *scope;
+} objlane_copy_options;
+
+/* Copies between any kinds of memory until either list ends, skipping empty spans. The bytes
+ * written must not overlap each other or those read. On a stream, pageable host memory is finished
+ * with on return: a source is read at once, and for a destination the call waits. `copied` may be
+ * NULL. */
+OBJLANE_API objlane_status objlane_copy(objlane_client *client, const objlane_span *destination,
+                                        size_t destination_count, const objlane_span *source,
+                                        size_t source_count, const objlane_copy_options *options,
+                                        uint64_t *copied);
+
+OBJLANE_API objlane_status objlane_fill(objlane_client *client, const objlane_span *destination,
+                                        size_t count, uint8_t value,
+                                        const objlane_copy_options *options);
+
+/* ---- Scopes: memory and transfers in the order of a CUDA stream ------------------------------ */
+
+/* The device of the stream, or with no stream that of the thread's current context, or else 0. */
+#define OBJLANE_CURRENT_DEVICE (-1)
+
+/* Begins a scope on the caller's stream, which must outlive it, or with NULL on a stream that the
+ * client owns. The caller ends *scope. */
+OBJLANE_API objlane_status objlane_scope_begin(objlane_client *client, int device, void *stream,
+                                               objlane_scope **scope);
+
+/* The CUstream or cudaStream_t, for kernels and vendor libraries. */
+OBJLANE_API void *objlane_scope_stream(const objlane_scope *scope);
+
+/* Device memory for the scope's work: zeroed in stream order, aligned to 256 bytes, and alive until
+ * the scope has ended and its work has finished. */
+OBJLANE_API objlane_status objlane_scope_scratch(objlane_scope *scope, uint64_t size,
+                                                 void **memory);
+
+/* Scratch that holds a copy of host bytes, which the caller may free at once. */
+OBJLANE_API objlane_status objlane_scope_upload(objlane_scope *scope, const void *bytes,
+                                                uint64_t size, void **memory);
+
+/* A device array, zeroed in stream order, that outlives the scope. The caller releases *buffer.
+ * `memory`, which may be NULL, gets its address. */
+OBJLANE_API objlane_status objlane_scope_output(objlane_scope *scope, const uint64_t *shape,
+                                                size_t rank, uint64_t element_size,
+                                                objlane_buffer **buffer, void **memory);
+
+typedef void objlane_release_fn(void *thing);
+
+/* Calls `release` once, when the scope has ended and its work has finished, last retained first. It
+ * runs in objlane_scope_end(), in objlane_close() or on a thread of objlane's, never on one of the
+ * driver's, so it may call CUDA and release buffers. If this call fails, it never runs. */
+OBJLANE_API objlane_status objlane_scope_retain(objlane_scope *scope, objlane_release_fn *release,
+                                                void *thing);
+
+/* Both functions run with the device's context current. `create` may ask for other resources. */
+typedef objlane_status objlane_create_fn(void *context, objlane_scope *scope, void **resource);
+
+/* Gives the client's resource of this name on the scope's device, such as a cuBLAS handle. It is
+ * made on first use, shared by all scopes, and destroyed at close, last made first. `destroy` may
+ * be NULL. */
+OBJLANE_API objlane_status objlane_scope_resource(objlane_scope *scope, const char *key,
+                                                  objlane_create_fn *create,
+                                                  objlane_release_fn *destroy, void *context,
+                                                  void **resource);
+
+/* Waits for the work queued on the scope's stream. Gets and puts are joined by objlane_wait(). */
+OBJLANE_API objlane_status objlane_scope_synchronize(objlane_scope *scope);
+
+/* Does not wait: queued work and started operations go on. The scope has ended even after an error,
+ * except OBJLANE_ERR_INVALID, which means that its stream is capturing a graph. NULL is fine. */
+OBJLANE_API objlane_status objlane_scope_end(objlane_scope *scope);
+
+/* ---- Tensors: safetensors files and sharded models ------------------------------------------- */
+
+/* Strings here are UTF-8, in which the two bytes C0 80 stand for U+0000. */
+typedef struct objlane_tensor {
+    const char *name;
+    const char *dtype; /* as the format spells it: "BF16", "F32", "F8_E4M3", ... */
+    size_t rank;
+    const uint64_t *shape;
+    uint64_t size;    /* in bytes */
+    const void *data; /* to save: contiguous host or device memory. Otherwise NULL. */
+} objlane_tensor;
+
+/* Where a tensor is stored, for callers who get its bytes themselves. */
+typedef struct objlane_tensor_place {
+    size_t file; /* from 0 up to the info's file_count */
+    const char *url;
+    const char *etag; /* for if_match; NULL if the server gives none */
+    uint64_t offset;  /* in the file */
+} objlane_tensor_place;
+
+/* Made by the library, so it may grow. */
+typedef struct objlane_tensors_info {
+    const objlane_tensor *tensors; /* as they are stored: file by file, and by offset */
+    size_t count;
+    uint64_t bytes; /* of all the tensors */
+    size_t file_count;
+    const objlane_pair *metadata; /* where shards differ, the first one's value */
+    size_t metadata_count;
+    const objlane_tensor_place *places; /* one for each of `tensors` */
+} objlane_tensors_info;
+
+/* Reads and checks the headers of a safetensors file, of the shards that an index (*.json) names,
+ * or of a folder: its index or else its *.safetensors files. Every later load reads the versions
+ * seen here, with this request's customer key and OBJLANE_REQUESTER_PAYS. The caller closes
+ * *tensors. */
+OBJLANE_API objlane_status objlane_tensors_open(objlane_client *client, const char *url,
+                                                const objlane_request *request,
+                                                objlane_tensors **tensors);
+
+/* Loads that have started go on. NULL is fine. */
+OBJLANE_API void objlane_tensors_close(objlane_tensors *tensors);
+
+/* What these two give is valid until the close. */
+OBJLANE_API const objlane_tensors_info *objlane_tensors_describe(const objlane_tensors *tensors);
+OBJLANE_API objlane_status objlane_tensors_find(const objlane_tensors *tensors, const char *name,
+                                                const objlane_tensor **tensor);
+
+/* The indices of one dimension from `start` up to, but without, `stop`. */
+typedef struct objlane_slice {
+    uint64_t start;
+    uint64_t stop;
+} objlane_slice;
+
+/* A tensor or a slice of one, and the memory where it lands, contiguous and in row-major order. */
+typedef struct objlane_tensor_target {
+    const char *name;            /* NULL in targets[i] means the info's tensors[i] */
+    const objlane_slice *slices; /* of the leading dimensions; the others are whole */
+    size_t slice_count;
+    void *memory;  /* host or device; NULL asks the load to allocate it, and to set these two */
+    uint64_t size; /* of the memory, which must be exactly that of the tensor or slice */
+} objlane_tensor_target;
+
+typedef struct objlane_load_options {
+    size_t struct_size;
+    const objlane_request *request; /* its stream, scope, checksum and part_size apply */
+    /* Targets without memory share one new buffer, each aligned to 256 bytes. The caller releases
+     * *buffer, which is NULL if none was needed. */
+    objlane_buffer **buffer;
+    objlane_memory memory;
+    int device;
+} objlane_load_options;
+
+/* Checks every target before it moves a byte. A file that is loaded whole is verified against the
+ * store's checksum. If `job` is NULL this blocks; otherwise the caller frees *job, and until it has
+ * ended the memory must stay valid. */
+OBJLANE_API objlane_status objlane_tensors_load(const objlane_tensors *tensors,
+                                                objlane_tensor_target *targets, size_t count,
+                                                const objlane_load_options *options,
+                                                objlane_tensors_job **job);
+
+typedef struct objlane_save_options {
+    size_t struct_size;
+    const objlane_request *request; /* for each file; on_end does not apply */
+    const objlane_pair *metadata;   /* for each header */
+    size_t metadata_count;
+    /* With 0 the URL names one file. Otherwise it names a folder, or an index (*.json) in one, and
+     * a shard holds at most this many bytes of tensors, or one larger tensor. */
+    uint64_t shard_size;
+} objlane_save_options;
+
+/* All or nothing: an index is written last, and no shard of the model that it replaces is touched
+ * before that. `job` is as for a load, but a save is finished only by objlane_tensors_wait(). */
+OBJLANE_API objlane_status objlane_tensors_save(objlane_client *client, const char *url,
+                                                const objlane_tensor *tensors, size_t count,
+                                                const objlane_save_options *options,
+                                                objlane_tensors_job **job);
+
+typedef struct objlane_tensors_progress {
+    size_t struct_size;
+    uint64_t done; /* bytes, with headers */
+    uint64_t total;
+    /* The rest counts the files that have ended. */
+    uint64_t host_bytes;
+    uint64_t staged_bytes;
+    uint64_t rdma_bytes;
+    size_t verified_files; /* as objlane_result.verified */
+} objlane_tensors_progress;
+
+/* As objlane_wait(), for one thread at a time. `progress`, which may be NULL, is always filled. */
+OBJLANE_API objlane_status objlane_tensors_wait(objlane_tensors_job *job, int timeout_ms,
+                                                objlane_tensors_progress *progress);
+
+/* Cancels the job if it is unfinished, waits until nothing touches its memory, and frees it. The
+ * shards of an unfinished save are removed. Call it before the client is closed. NULL is fine. */
+OBJLANE_API void objlane_tensors_job_free(objlane_tensors_job *job);
+
+/* ---- RDMA tokens ----------------------------------------------------------------------------- */
+
+typedef enum objlane_direction {
+    OBJLANE_DIRECTION_GET = 0, /* the server writes the memory */
+    OBJLANE_DIRECTION_PUT = 1  /* the server reads it */
+} objlane_direction;
+
+/* For callers with their own S3 client: the value of x-amz-rdma-token that opens this range, of
+ * less than 4 GiB, to a server. It first waits for the stream or scope of `request`. The token is
+ * a credential, and it and the memory must stay until it is released. */
+OBJLANE_API objlane_status objlane_token_get(objlane_client *client, void *memory, uint64_t length,
+                                             objlane_direction direction,
+                                             const objlane_request *request, const char **token);
+
+/* Revokes a token and frees it. Kernels launched from then on see what the server wrote. NULL is
+ * fine. */
+OBJLANE_API objlane_status objlane_token_release(objlane_client *client, const char *token);
 
 #ifdef __cplusplus
 }
