@@ -13,6 +13,9 @@
 #define SMALLEST_PART (4 * OL_MIB)
 #define LARGEST_PART (16 * OL_MIB)
 
+/* A fast connection is through this as quickly as a distant one is through the above. */
+#define LARGEST_NEAR_PART (64 * OL_MIB)
+
 /* Reading through a gap this small costs less than another request. */
 #define LARGEST_GAP (256 * OL_KIB)
 
@@ -49,7 +52,11 @@ static uint64_t next_part_size(const ol_get *get)
     if (get->is_whole && !get->is_pinned && operation->plan.end <= LARGEST_PART)
         return operation->plan.end;
     uint64_t share = ol_plan_remaining(&operation->plan) / ol_scheduler_window(operation);
-    return ol_clamp(ol_round_up(share, OL_MIB), SMALLEST_PART, LARGEST_PART);
+    const ol_pace *pace = ol_scheduler_pace(operation);
+    uint64_t largest = LARGEST_PART;
+    if (pace && atomic_load(&pace->is_near) && !atomic_load(&operation->is_gated))
+        largest = ol_clamp(share / 2, LARGEST_PART, LARGEST_NEAR_PART);
+    return ol_round_up(ol_clamp(share, SMALLEST_PART, largest), OL_MIB);
 }
 
 static bool may_cut(const ol_get *get)

@@ -78,6 +78,8 @@ void ol_pace_note_reply(ol_pace *pace, uint64_t latency)
     /* Only the first reply counts, since later ones may be slow for having queued. */
     if (!pace->has_heard_reply && latency >= DISTANT_LATENCY && pace->throttled_at == 0)
         set_window(pace, higher(pace->exact_window, DISTANT_WINDOW));
+    if (!pace->has_heard_reply)
+        atomic_store(&pace->is_near, latency < DISTANT_LATENCY);
     pace->has_heard_reply = true;
     pace->hedge_allowance = lower(pace->hedge_allowance + HEDGES_PER_REQUEST, MOST_HEDGES_SAVED);
     pthread_mutex_unlock(&pace->lock);
@@ -108,14 +110,14 @@ static void adjust_window(ol_pace *pace, const ol_pace_sample *sample, uint64_t 
         set_window(pace, lower(window + (is_cautious(pace, now) ? 1 / window : 2), enough));
 }
 
-void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
+static void learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
 {
-    pthread_mutex_lock(&pace->lock);
     /* After an idle spell the next job may be on another link. */
     if (pace->last_sample_at != 0 && now > pace->last_sample_at + sample->duration + FORGET_AFTER) {
         pace->latency = pace->time_per_byte = (ol_pace_mean){0};
         pace->slowdown = 1;
-        set_window(pace, lower(pace->exact_window, higher(pace->least, DISTANT_WINDOW)));
+        pace->has_heard_reply = false;
+        set_window(pace, lower(pace->exact_window, pace->least));
     }
     pace->last_sample_at = now;
     add_to_mean(&pace->latency, (double)sample->latency);
@@ -123,6 +125,17 @@ void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
         add_to_mean(&pace->time_per_byte,
                     (double)(sample->duration - sample->latency) / (double)sample->bytes);
     adjust_window(pace, sample, now);
+}
+
+void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
+{
+    pthread_mutex_lock(&pace->lock);
+    /* The first round pays for starting threads and pinning memory. Near the store that dwarfs the
+     * requests, and would pass for a slow link that needs many connections. */
+    if (atomic_load(&pace->is_near) && pace->cold_samples < pace->least)
+        pace->cold_samples++;
+    else
+        learn(pace, sample, now);
     pthread_mutex_unlock(&pace->lock);
 }
 

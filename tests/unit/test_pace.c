@@ -1,0 +1,114 @@
+/* The window and the hedging threshold, on simulated links. Nothing here takes real time. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/util.h"
+#include "store/http/pace.h"
+
+#define PART (16 * OL_MIB)
+
+enum {
+    THREADS = 12,
+    LEAST = 24,
+    MOST = 336
+};
+
+/* Rates are in bytes a nanosecond, which is GB/s. */
+typedef struct network {
+    uint64_t latency;
+    double connection_rate;
+    double total_rate;
+} network;
+
+static const network cloud = {25 * OL_MILLISECOND, 0.09, 50};
+
+static uint64_t now;
+
+static void run(ol_pace *pace, const network *link, unsigned requests)
+{
+    atomic_store(&pace->is_full, true);
+    for (unsigned i = 0; i < requests; i++) {
+        double share = link->total_rate / pace->window;
+        double rate = share < link->connection_rate ? share : link->connection_rate;
+        ol_pace_sample sample = {link->latency, link->latency + (uint64_t)(PART / rate), PART};
+        now += sample.duration / pace->window;
+        ol_pace_note_reply(pace, link->latency);
+        ol_pace_learn(pace, &sample, now);
+    }
+}
+
+static unsigned settled_window(const network *link)
+{
+    ol_pace pace;
+    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    run(&pace, link, 2000);
+    unsigned window = pace.window;
+    ol_pace_destroy(&pace);
+    return window;
+}
+
+static void the_window_suits_the_link(void **state)
+{
+    (void)state;
+    assert_int_equal(settled_window(&cloud), MOST);
+    /* Loopback, a rack with slow connections, and a home line. */
+    assert_in_range(settled_window(&(network){200 * OL_MICROSECOND, 3, 30}), LEAST, 2 * LEAST);
+    assert_in_range(settled_window(&(network){OL_MILLISECOND, 0.1, 10}), 100, 200);
+    assert_in_range(settled_window(&(network){30 * OL_MILLISECOND, 0.09, 0.01}), 1, LEAST);
+}
+
+static void a_slow_first_round_does_not_crowd_a_near_store(void **state)
+{
+    (void)state;
+    ol_pace pace;
+    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    run(&pace, &(network){OL_MILLISECOND, 0.2, 30}, LEAST);
+    run(&pace, &(network){200 * OL_MICROSECOND, 3, 30}, 500);
+    assert_in_range(pace.window, LEAST, 2 * LEAST);
+    ol_pace_destroy(&pace);
+}
+
+static void throttling_halves_the_window_once_for_each_burst(void **state)
+{
+    (void)state;
+    ol_pace pace;
+    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    run(&pace, &cloud, 500);
+    for (int i = 0; i < 50; i++)
+        ol_pace_note_throttling(&pace, now);
+    assert_int_equal(pace.window, MOST / 2);
+    run(&pace, &cloud, 500);
+    assert_in_range(pace.window, MOST / 2, MOST / 2 + 5);
+    ol_pace_destroy(&pace);
+}
+
+static void only_stragglers_are_hedged_and_one_in_twenty_at_most(void **state)
+{
+    (void)state;
+    ol_pace pace;
+    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    assert_false(ol_pace_claim_hedge(&pace, 5 * OL_SECOND, 5 * OL_SECOND, 0));
+    run(&pace, &cloud, 210);
+    assert_false(ol_pace_claim_hedge(&pace, 0, 200 * OL_MILLISECOND, PART));
+    assert_true(ol_pace_claim_hedge(&pace, 0, OL_SECOND, OL_MIB));
+    unsigned hedges = 1;
+    while (ol_pace_claim_hedge(&pace, OL_SECOND, OL_SECOND, 0))
+        hedges++;
+    assert_int_equal(hedges, 10);
+    ol_pace_destroy(&pace);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_window_suits_the_link),
+        cmocka_unit_test(a_slow_first_round_does_not_crowd_a_near_store),
+        cmocka_unit_test(throttling_halves_the_window_once_for_each_burst),
+        cmocka_unit_test(only_stragglers_are_hedged_and_one_in_twenty_at_most),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
