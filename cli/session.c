@@ -48,6 +48,7 @@ static objlane_status open_client(const session *run, objlane_rdma_mode rdma,
         .ca_bundle = session_option(run, OPTION_CA_BUNDLE),
         .anonymous = session_option(run, OPTION_NO_SIGN_REQUEST) != NULL,
         .timeout_ms = run->arguments->timeout_ms,
+        .interfaces = session_option(run, OPTION_INTERFACES),
         .log = print_log,
         .rdma = rdma,
     };

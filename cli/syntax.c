@@ -206,6 +206,8 @@ const option_syntax option_table[OPTION_COUNT] = {
     [OPTION_PROFILE] = {"profile", 0, "NAME", ALL, "The profile in the AWS CLI's files"},
     [OPTION_NO_SIGN_REQUEST] = {"no-sign-request", 0, NULL, ALL, "Use no credentials"},
     [OPTION_CA_BUNDLE] = {"ca-bundle", 0, "FILE", ALL, "The certificates to trust"},
+    [OPTION_INTERFACES] = {"interfaces", 0, "NAMES", ALL,
+                           "Network interfaces to spread requests over, such as eth0,eth1"},
     [OPTION_RDMA] = {"rdma", 0, "auto|off|require", ALL, "Whether to use RDMA; default auto"},
     [OPTION_TIMEOUT] = {"timeout", 0, "SECONDS", ALL,
                         "How long to wait without progress; default 30"},

@@ -32,6 +32,7 @@ objlane_options options_of(const json_t *call)
         .threads = number_of(call, "threads"),
         .max_connections = number_of(call, "max_connections"),
         .staging_bytes = number_of(call, "staging_bytes"),
+        .interfaces = text_of(call, "interfaces"),
         .rdma = OBJLANE_RDMA_OFF,
     };
 }

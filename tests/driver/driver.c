@@ -78,6 +78,7 @@ static json_t *call_counters(const arguments *given)
     json_t *reply = describe_status(objlane_read_counters(given->client, &counters));
     with_number(reply, "requests", counters.requests);
     with_number(reply, "retries", counters.retries);
+    with_number(reply, "hedges", counters.hedges);
     with_number(reply, "pinned_bytes", counters.pinned_bytes);
     return with_number(reply, "ended", ended_operations);
 }

@@ -134,7 +134,8 @@ def send_reply(connection, request, reply):
         headers.setdefault("Content-Length", len(reply.body))
     if reply.framing == "close" or request.unread:
         headers["Connection"] = "close"
-    lines = [f"HTTP/1.1 {reply.status} Scripted", *(f"{k}: {v}" for k, v in headers.items())]
+    lines = [f"HTTP/{reply.version} {reply.status} Scripted"]
+    lines += [f"{name}: {value}" for name, value in headers.items()]
     connection.sendall(reply.preamble + "\r\n".join([*lines, "", ""]).encode("latin-1"))
     if request.method != "HEAD":
         send_body(connection, reply)
@@ -172,8 +173,8 @@ class Rule:
 class ScriptedServer(Server):
     """Serves path-style requests for BUCKET. Each field may be changed while it runs."""
 
-    def __init__(self, tls=None):
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    def __init__(self, tls=None, address=("127.0.0.1", 0)):
+        self._listener = socket.create_server(address, backlog=1024)
         super().__init__("scripted", self._listener.getsockname()[1])
         self.store = Store()
         self.public = False  # whether unsigned requests are served

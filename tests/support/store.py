@@ -78,6 +78,7 @@ class Reply:
     framing: str = "length"  # or "chunked" or "close"
     preamble: bytes = b""  # sent before the status line
     interruptions: list = field(default_factory=list)  # (offset in the body, function to call)
+    version: str = "1.1"
     hang_up: bool = False  # close afterwards, without saying so
 
     @classmethod

@@ -18,12 +18,13 @@ def threads(driver):
     return len(os.listdir(f"/proc/{driver.process.pid}/task"))
 
 
-def test_a_child_forked_in_mid_transfer(server, driver, client, tmp_path):
+@BODIES
+def test_a_child_forked_in_mid_transfer(server, driver, client, tmp_path, data):
     gate = faults.Gate()
-    url, large = server.put("key", DATA), noise(5 * MIB + 1)
+    url, large = server.put("key", data), noise(5 * MIB + 1)
     server.on("GetObject", gate.midway, times=1)
     server.on("UploadPart", gate.before, times=2)
-    get = client.start_get(url, len(DATA))
+    get = client.start_get(url, len(data))
     put = client.start_put(server.url("put"), large, part_size=5 * MIB)
     gate.await_arrival(3)
     upload = client.call("upload_begin", url=str(tmp_path / "file")).handle
@@ -41,7 +42,7 @@ def test_a_child_forked_in_mid_transfer(server, driver, client, tmp_path):
             operation.free()
         client.close()
         own = driver.open()
-        assert own.get(url, len(DATA)).data == DATA
+        assert own.get(url, len(data)).data == data
         own.put(server.url("child"), DATA)
         own.close()
     gate.open()
@@ -49,7 +50,7 @@ def test_a_child_forked_in_mid_transfer(server, driver, client, tmp_path):
     put.wait()
     client.call("upload_commit", upload=upload)
     client.call("upload_free", upload=upload)
-    assert (get.memory.read(), server.get("put"), server.get("child")) == (DATA, large, DATA)
+    assert (get.memory.read(), server.get("put"), server.get("child")) == (data, large, DATA)
     assert client.call("counters").retries == 0
 
 

@@ -53,6 +53,7 @@ PASSING = [
     faults.early_error(503, "SlowDown"),
     chunk,
     faults.edit(hang_up=True),
+    faults.edit(hang_up=True, version="1.0"),
 ]
 
 
@@ -79,7 +80,7 @@ class Case:
 
     def random_bytes(self):
         rng = self.rng
-        limit = rng.choices([2, 1000, 200 * KIB, 4 * MIB, 11 * MIB], [2, 4, 8, 4, 1])[0]
+        limit = rng.choices([2, 1000, 200 * KIB, 4 * MIB, 11 * MIB], [2, 4, 7, 5, 2])[0]
         size = rng.randint(0, limit)
         if rng.random() < 0.2:
             size = max(0, size // (64 * KIB) * 64 * KIB + rng.randint(-1, 1))
@@ -133,7 +134,9 @@ class Case:
         end = max((at + length for at, length in self.ranges if length), default=0)
         if (flags == 0 and end > size) or (flags == WHOLE_OBJECT and end < size):
             self.allowed = {"range"}
-        self.request |= {"flags": flags, "part_size": rng.choice([0, max(size // 7, 4 * KIB)])}
+        # Bodies of 1 MiB and more are read from the socket, not through libcurl.
+        part_size = rng.choice([0, MIB + 1, max(size // 7, 4 * KIB)])
+        self.request |= {"flags": flags, "part_size": part_size}
         if not self.path:
             self.plan_get_faults()
 
@@ -227,7 +230,7 @@ def run_batch(client, cases):
 
 
 def run_cases(server, driver, folder, seeds):
-    statuses, earlier = [], []
+    statuses, earlier, has_bypassed = [], [], False
     for number, first in enumerate(seeds[::AT_ONCE]):
         if number % 10 == 0:
             rng = random.Random(first)
@@ -249,8 +252,10 @@ def run_cases(server, driver, folder, seeds):
         server.store.uploads.clear()
         server.forget()
         earlier = cases
+        has_bypassed = has_bypassed or driver.has_taken_a_socket()
         if number % 10 == 9:
             client.close()
+    assert has_bypassed or len(seeds) < 100, "no body was read straight from its socket"
     return statuses
 
 
