@@ -132,11 +132,12 @@ void ol_bypass_prepare(ol_exchange *exchange, const ol_exchange_request *request
         return;
     memcpy(bypass->origin, request->url, length);
     bypass->is_wanted = request->wants_bypass && request->size >= SMALLEST_BODY;
+    bypass->may_claim_idle = bypass->is_wanted && !request->needs_new_connection;
 }
 
 bool ol_bypass_has_idle(ol_exchange *exchange)
 {
-    return exchange->bypass.is_wanted &&
+    return exchange->bypass.may_claim_idle &&
            ol_idle_sockets_has(ol_loop_idle_sockets(exchange->loop), exchange->bypass.origin);
 }
 
@@ -144,7 +145,7 @@ bool ol_bypass_claim_idle(ol_exchange *exchange)
 {
     ol_bypass *bypass = &exchange->bypass;
     /* A later connection is for a redirect, or takes the place of one that was dead. */
-    if (bypass->is_wanted && exchange->times_sent == 0 && bypass->claimed_socket < 0)
+    if (bypass->may_claim_idle && exchange->times_sent == 0 && bypass->claimed_socket < 0)
         bypass->claimed_socket =
             ol_idle_sockets_take(ol_loop_idle_sockets(exchange->loop), bypass->origin);
     return bypass->claimed_socket >= 0;

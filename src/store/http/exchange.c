@@ -196,6 +196,7 @@ static bool set_connection(ol_exchange *exchange, const ol_exchange_request *req
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->needs_new_connection);
     /* Each new connection picks one of the name's addresses afresh. */
     curl_easy_setopt(easy, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
     curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, ol_bypass_has_idle(exchange) ? 60L : 0L);

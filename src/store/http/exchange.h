@@ -29,6 +29,7 @@ typedef struct ol_exchange_request {
     bool has_body;
     uint64_t size; /* of that body, or else about that of the reply */
     bool follows_redirects;
+    bool needs_new_connection;
     bool wants_bypass;   /* `offer_room` can save a copy of the reply's body */
     const char *proxy;   /* empty for none */
     const char *ca_file; /* any of these three may be NULL */
@@ -40,6 +41,7 @@ typedef struct ol_exchange_request {
 typedef struct ol_bypass {
     char origin[OL_ORIGIN_MAX];
     bool is_wanted;
+    bool may_claim_idle;
     bool is_active;
     bool may_reuse;      /* the server keeps the connection open */
     bool was_given_idle; /* the connection is one of the idle sockets */

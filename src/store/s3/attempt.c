@@ -137,6 +137,7 @@ static objlane_status launch(ol_call *call, const draft *request)
         .has_body = has_body,
         .size = has_body && !call->hooks->send ? call->body.length : call->size,
         .follows_redirects = call->target->url.scheme == OL_SCHEME_HTTP,
+        .needs_new_connection = call->needs_new_connection,
         .wants_bypass = call->hooks->offer_room != NULL,
         .proxy = ol_settings_proxy(remote->settings, request->url.data),
         .ca_file = remote->settings->ca_file,

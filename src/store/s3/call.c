@@ -106,6 +106,8 @@ static void handle_failure(ol_call *call, ol_verdict verdict)
     ol_count(&call->remote->counters->retries, 1);
     bool is_immediate =
         verdict.remedy == OL_REMEDY_CORRECTED || verdict.remedy == OL_REMEDY_DIAGNOSE;
+    /* A server or gateway that has forgotten one idle connection may have forgotten them all. */
+    call->needs_new_connection = call->exchange.times_sent > 0 && call->exchange.header_bytes == 0;
     call->is_diagnosing = verdict.remedy == OL_REMEDY_DIAGNOSE;
     ol_timer_set(call->exchange.loop, &call->timer,
                  ol_now() + (is_immediate ? 0 : backoff(call, verdict.remedy)));

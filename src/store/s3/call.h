@@ -72,6 +72,7 @@ struct ol_call {
     unsigned stalls;
     unsigned corrections;
     bool is_diagnosing; /* a GET stands in for a refused HEAD, whose reply has no reason in it */
+    bool needs_new_connection;
     bool was_declined;
     bool was_sampled;
     uint64_t progress;

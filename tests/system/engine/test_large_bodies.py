@@ -1,11 +1,12 @@
 """Bodies large enough to be read straight from the socket, and what becomes of that socket."""
 
+import resource
 import threading
 
 import pytest
 
 from support import faults
-from support.driver import CREATE_ONLY, KIB, MIB, noise, wait_until
+from support.driver import CREATE_ONLY, KIB, MIB, Driver, noise, wait_until
 from support.scripted import ScriptedServer
 
 pytestmark = pytest.mark.threads
@@ -20,6 +21,16 @@ def url(server):
     return server.put("key", DATA)
 
 
+@pytest.fixture(params=["host", "stand-in"])
+def driver(request, driver_path, server, build):
+    on_device = request.param == "stand-in"
+    environment = {"LD_LIBRARY_PATH": str(build / "standin")} if on_device else {}
+    with Driver(driver_path, 64 * MIB, environment) as running:
+        if on_device:
+            running.use_device()
+        yield running
+
+
 @pytest.fixture
 def client(driver):
     return driver.open(threads=1, max_attempts=4)
@@ -29,6 +40,56 @@ def test_the_connection_serves_later_large_gets(server, client, url):
     for _ in range(3):
         assert client.get(url, ALMOST_ALL).data == DATA[1:]
     assert len({request.connection for request in server.log}) == 1
+    assert client.driver.has_taken_a_socket()
+
+
+def test_a_small_body_is_left_to_libcurl(client, url):
+    assert client.get(url, [(1, MIB - 1)]).data == DATA[1:MIB]
+    assert not client.driver.has_taken_a_socket()
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        faults.set_headers({"Connection": "Close"}),
+        faults.set_headers({"Connection": "TE, close"}),
+        faults.edit(version="1.0"),
+    ],
+    ids=["close", "list", "1.0"],
+)
+def test_a_connection_that_is_to_close_is_not_used_again(server, client, url, action):
+    """This server leaves it open, as one that is slow to close does."""
+    server.on("GetObject", action)
+    for _ in range(2):
+        assert client.get(url, ALMOST_ALL).data == DATA[1:]
+    assert len({request.connection for request in server.log}) == 2
+
+
+@pytest.mark.parametrize("size", [KIB, MIB], ids=["small", "large"])
+def test_forgotten_connections_cost_one_attempt(server, driver, url, size):
+    """As after a restart of the server or a gateway: each is reset only once it is used."""
+    client, gate = driver.open(threads=1, max_attempts=2), faults.Gate()
+    server.on("GetObject", gate.before)
+    gets = [client.start_get(url, [(1, size)]) for _ in range(16)]
+    gate.await_arrival(len(gets))
+    gate.open()
+    for get in gets:
+        get.wait()
+    forgotten = {request.connection for request in server.log}
+    server.forget()
+    resets = server.on("*", faults.reset, when=lambda request: request.connection in forgotten)
+    assert client.get(url, [(1, size)]).memory.holds(DATA)
+    assert resets.hits >= 1
+
+
+@pytest.mark.parametrize("spare", range(4))
+def test_few_descriptors_are_enough(server, driver, client, url, spare):
+    assert client.get(url, [(1, 1)]).data == DATA[1:2]
+    pid, limits = driver.process.pid, resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (len(driver.descriptors()) + spare, limits[1]))
+    for _ in range(3):
+        assert client.get(url, ALMOST_ALL).data == DATA[1:]
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
 
 
 def test_gaps_and_pieces_of_every_size(server, client, url):
