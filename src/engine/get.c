@@ -126,7 +126,11 @@ static ol_task *take(objlane_operation *operation)
     part->task.kind = is_file ? &ol_get_file_part : &ol_get_http_part;
     if (operation->rdma_size != 0)
         part->task.kind = &ol_get_rdma_part;
-    part->cursor = ol_plan_cut(&operation->plan, next_part_size(get), LARGEST_GAP);
+    uint64_t size = next_part_size(get);
+    /* The window, and with it the size, may have changed since may_cut() saw that it fits. */
+    if (atomic_load(&operation->is_gated))
+        size = ol_min(size, atomic_load(ol_scheduler_holding_room(operation->scheduler)));
+    part->cursor = ol_plan_cut(&operation->plan, size, LARGEST_GAP);
     part->start = part->cursor.position;
     part->is_ranged = !get->is_whole || get->is_pinned || part->cursor.end < operation->plan.end ||
                       part->start > 0;
