@@ -200,7 +200,7 @@ objlane_status objlane_remove(objlane_client *client, const char *url,
 static void name_region(ol_call *call)
 {
     char region[OL_REGION_MAX] = "us-east-1";
-    if (call->remote->settings)
+    if (call->remote->unusable.status == OBJLANE_OK)
         ol_remote_region(call->remote, call->target->url.bucket, region);
     if (strcmp(region, "us-east-1") != 0)
         ol_text_format(

@@ -120,6 +120,49 @@ def test_broken_aws_settings_leave_local_files_alone(cli, tmp_path):
     assert cli("cp", tmp_path / "file", "-", env={"AWS_PROFILE": "absent"}).stdout == DATA
 
 
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ({"AWS_PROFILE": "absent"}, ""),
+        ({"AWS_REGION": "no region"}, ""),
+        ({"AWS_ENDPOINT_URL": "no-scheme"}, ""),
+        ({"AWS_MAX_ATTEMPTS": "many"}, ""),
+        ({}, "s3 =\n  addressing_style = odd"),
+    ],
+)
+def test_broken_aws_settings_leave_public_urls_alone(
+    secure_store, authority, configure, cli, error, env, settings
+):
+    secure_store.public = True
+    configure(settings)
+    command = ["cp", secure_store.http_url("key"), "-"]
+    assert cli(*command, "--ca-bundle", authority.bundle, env=env).stdout == DATA
+    assert cli(*command, env=env | {"AWS_CA_BUNDLE": str(authority.bundle)}).stdout == DATA
+    assert b"certificate" in cli(*command, env=env, status=1).stderr
+    secure_store.forget()
+    assert next(iter(env), "addressing_style") in error(**env)
+    cli("mb", f"s3://{BUCKET}", env=env, status=1)
+    assert not secure_store.log
+
+
+def test_public_urls_keep_the_settings_that_are_sound(
+    secure_store, authority, configure, proxy, cli
+):
+    secure_store.public = True
+    configure(f"ca_bundle = {authority.bundle}")
+    env = {"AWS_REGION": "no region", "NO_PROXY": ""}
+    command = ["cp", secure_store.http_url("key"), "-"]
+    assert cli(*command, env=env).stdout == DATA
+    assert proxy.log
+    assert b"absent.pem" in cli(*command, "--ca-bundle", "absent.pem", env=env, status=2).stderr
+    cli(*command, env=env | {"AWS_CA_BUNDLE": "absent.pem"}, status=1)
+
+
+def test_interfaces(store, read, error):
+    assert read("--interfaces", "lo") == DATA
+    assert 'interface "absent0"' in error("--interfaces", "lo,absent0")
+
+
 def reroute(server, path_of):
     """Serves each request as if it had been for another path. Its signature is still checked."""
 

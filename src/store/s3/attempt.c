@@ -117,9 +117,10 @@ static objlane_status acquire_credentials(ol_call *call)
 {
     ol_credentials_release(call->credentials);
     call->credentials = NULL;
+    if (call->target->url.scheme != OL_SCHEME_S3 && call->remote->settings)
+        return OBJLANE_OK;
     objlane_status status = ol_error_raise(&call->remote->unusable);
-    if (status != OBJLANE_OK || call->target->url.scheme != OL_SCHEME_S3 ||
-        call->remote->settings->anonymous)
+    if (status != OBJLANE_OK || call->remote->settings->anonymous)
         return status;
     return ol_credentials_acquire(call->remote->credentials, &call->credentials);
 }

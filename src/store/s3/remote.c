@@ -61,10 +61,19 @@ static objlane_status load_settings(ol_remote *remote, const objlane_options *op
         status = ol_credential_provider_create(options, remote->settings, remote->logger,
                                                &remote->credentials);
     bool was_asked_for = options->endpoint_url || options->region || options->profile ||
-                         options->ca_bundle || options->access_key_id ||
-                         options->secret_access_key || options->addressing;
+                         options->access_key_id || options->secret_access_key ||
+                         options->addressing;
     if (status == OBJLANE_OK || status == OBJLANE_ERR_NO_MEMORY || was_asked_for)
         return status;
+    ol_error_keep(&remote->unusable, status);
+    if (!remote->settings)
+        status = ol_settings_load_for_http(options, &remote->settings);
+    if (remote->settings)
+        return OBJLANE_OK;
+    if (status == OBJLANE_ERR_NO_MEMORY || options->ca_bundle)
+        return status;
+    /* Unreadable certificates stop every request, so that is the fault to report. */
+    ol_error_clear(&remote->unusable);
     ol_error_keep(&remote->unusable, status);
     return OBJLANE_OK;
 }

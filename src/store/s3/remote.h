@@ -15,8 +15,8 @@ typedef struct ol_remote {
     /* Fixed at creation. The first two are borrowed from the client. */
     const ol_logger *logger;
     ol_counters *counters;
-    ol_error unusable; /* why there are no settings: broken AWS files must not stop local work */
-    ol_settings *settings;
+    ol_error unusable;     /* why s3:// URLs fail: broken AWS settings must not stop other work */
+    ol_settings *settings; /* then these are only for http(s) URLs, or NULL */
     ol_credential_provider *credentials;
     uint64_t timeout;
     unsigned max_attempts;

@@ -35,7 +35,8 @@ static void offer_variable(choice *chosen, const loader *load, const char *varia
 
 static const char *profile_setting(const loader *load, const char *name)
 {
-    return ol_profiles_get(&load->profiles, OL_IN_PROFILE, load->settings->profile, name);
+    const char *profile = load->settings->profile;
+    return profile ? ol_profiles_get(&load->profiles, OL_IN_PROFILE, profile, name) : NULL;
 }
 
 /* `variable` may be NULL. */
@@ -50,9 +51,11 @@ static bool is_switched_on(const loader *load, const char *variable, const char 
 
 static objlane_status load_environment(loader *load)
 {
-    objlane_status status = ol_environment_capture(&load->settings->environment);
-    if (status != OBJLANE_OK)
-        return status;
+    return ol_environment_capture(&load->settings->environment);
+}
+
+static objlane_status load_files(loader *load)
+{
     return ol_profiles_load(&load->settings->environment, &load->profiles);
 }
 
@@ -202,19 +205,28 @@ static objlane_status load_trust(loader *load)
                         : ol_trust_system(load->settings);
 }
 
-objlane_status ol_settings_load(const objlane_options *options, ol_settings **settings)
+typedef objlane_status step_fn(loader *load);
+
+static objlane_status load_what_is_sound(loader *load)
 {
-    static objlane_status (*const steps[])(loader *) = {
-        load_environment,  load_profile,    load_region,       load_s3_endpoint,
-        load_sts_endpoint, load_addressing, load_max_attempts, load_trust,
-    };
+    static step_fn *const steps[] = {load_files, load_profile, load_max_attempts};
+    for (size_t i = 0; i < OL_COUNT_OF(steps); i++) {
+        if (steps[i](load) == OBJLANE_ERR_NO_MEMORY)
+            return OBJLANE_ERR_NO_MEMORY;
+    }
+    return OBJLANE_OK;
+}
+
+static objlane_status run_steps(const objlane_options *options, step_fn *const *steps, size_t count,
+                                ol_settings **settings)
+{
     *settings = NULL;
     loader load = {.options = options, .settings = calloc(1, sizeof **settings)};
     if (!load.settings)
         return ol_fail_no_memory();
     load.settings->anonymous = options->anonymous;
     objlane_status status = OBJLANE_OK;
-    for (size_t i = 0; i < OL_COUNT_OF(steps) && status == OBJLANE_OK; i++)
+    for (size_t i = 0; i < count && status == OBJLANE_OK; i++)
         status = steps[i](&load);
     ol_profiles_free(&load.profiles);
     if (status == OBJLANE_OK)
@@ -222,6 +234,21 @@ objlane_status ol_settings_load(const objlane_options *options, ol_settings **se
     else
         ol_settings_free(load.settings);
     return status;
+}
+
+objlane_status ol_settings_load(const objlane_options *options, ol_settings **settings)
+{
+    static step_fn *const steps[] = {
+        load_environment,  load_files,      load_profile,      load_region, load_s3_endpoint,
+        load_sts_endpoint, load_addressing, load_max_attempts, load_trust,
+    };
+    return run_steps(options, steps, OL_COUNT_OF(steps), settings);
+}
+
+objlane_status ol_settings_load_for_http(const objlane_options *options, ol_settings **settings)
+{
+    static step_fn *const steps[] = {load_environment, load_what_is_sound, load_trust};
+    return run_steps(options, steps, OL_COUNT_OF(steps), settings);
 }
 
 void ol_settings_free(ol_settings *settings)

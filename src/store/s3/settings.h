@@ -25,6 +25,10 @@ typedef struct ol_settings {
 
 /* Reads the environment and files, but not the network. The caller frees *settings. */
 objlane_status ol_settings_load(const objlane_options *options, ol_settings **settings);
+
+/* For when that fails: only what http(s) URLs use, which is the proxies, the certificates and the
+ * attempts. The region and the profile may be NULL. */
+objlane_status ol_settings_load_for_http(const objlane_options *options, ol_settings **settings);
 void ol_settings_free(ol_settings *settings);
 
 /* Adds the URL of a bucket to `url`, with no trailing slash: "https://b.s3.eu-west-1.amazonaws.com"
