@@ -134,7 +134,7 @@ class Bench:
 
     def hold_up(self, writer: dcp.StorageWriter) -> float:
         """How long async_save takes to return."""
-        futures = []
+        futures: list[Any] = []
         seconds = self.timed(
             lambda: futures.append(dcp.async_save(self.state, storage_writer=writer))
         )

@@ -59,9 +59,10 @@ void ol_idle_sockets_add(ol_idle_sockets *idle, const char *origin, int socket)
         close_oldest(idle);
 }
 
-static idle_socket *find_newest(const ol_idle_sockets *idle, const char *origin)
+/* Looks at `newest` and those older than it. */
+static idle_socket *find(const ol_idle_sockets *idle, ol_link *newest, const char *origin)
 {
-    for (ol_link *link = idle->sockets.previous; link != &idle->sockets; link = link->previous) {
+    for (ol_link *link = newest; link != &idle->sockets; link = link->previous) {
         idle_socket *entry = OL_CONTAINER_OF(link, idle_socket, link);
         if (strcmp(entry->origin, origin) == 0)
             return entry;
@@ -71,12 +72,14 @@ static idle_socket *find_newest(const ol_idle_sockets *idle, const char *origin)
 
 bool ol_idle_sockets_has(const ol_idle_sockets *idle, const char *origin)
 {
-    return find_newest(idle, origin) != NULL;
+    return find(idle, idle->sockets.previous, origin) != NULL;
 }
 
 int ol_idle_sockets_take(ol_idle_sockets *idle, const char *origin)
 {
-    for (idle_socket *entry; (entry = find_newest(idle, origin));) {
+    ol_link *newest = idle->sockets.previous;
+    for (idle_socket *entry; (entry = find(idle, newest, origin));) {
+        newest = entry->link.previous;
         bool is_fresh = ol_now() - entry->since < LONGEST_IDLE;
         int socket = release(idle, entry);
         char byte = 0;
