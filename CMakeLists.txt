@@ -39,11 +39,12 @@ target_link_libraries(objlane_internal PUBLIC objlane_objects)
 add_library(objlane SHARED)
 target_link_libraries(objlane PRIVATE objlane_objects)
 target_include_directories(objlane PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_options(objlane PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/objlane.map)
+set(exports ${PROJECT_SOURCE_DIR}/src/objlane.map)
+target_link_options(objlane PRIVATE -Wl,--version-script=${exports} -Wl,--no-undefined-version)
 if(NOT OBJLANE_SANITIZE) # Clang leaves a sanitizer's runtime to the program
   target_link_options(objlane PRIVATE -Wl,--no-undefined)
 endif()
-set_target_properties(objlane PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(objlane PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
 
 include(cmake/install.cmake)
 

@@ -219,7 +219,7 @@ int cuobj_client_register_descriptor(cuobj_client_ctx_t *ctx, void *memory, size
 {
     const char *trial = NULL;
     if (!ctx ||
-        objlane_token_get(ctx->client, memory, size, OBJLANE_DIRECTION_PUT, NULL, &trial) !=
+        objlane_token_create(ctx->client, memory, size, OBJLANE_DIRECTION_PUT, NULL, &trial) !=
             OBJLANE_OK ||
         objlane_token_release(ctx->client, trial) != OBJLANE_OK)
         return FAILURE;
@@ -254,7 +254,7 @@ static char *make_token(cuobj_client_ctx_t *ctx, char *memory, size_t size, size
     const entry *registration = find(&ctx->registrations, memory);
     const char *token = NULL;
     if (!registration || offset > registration->size || size > registration->size - offset ||
-        objlane_token_get(ctx->client, memory + offset, size, direction, NULL, &token) !=
+        objlane_token_create(ctx->client, memory + offset, size, direction, NULL, &token) !=
             OBJLANE_OK)
         return NULL;
     char *text = strdup(token);

@@ -48,7 +48,7 @@ static inline objlane_memory best_memory(objlane_client *client, objlane_capabil
 static inline void *allocate(objlane_client *client, objlane_memory memory, uint64_t size)
 {
     objlane_buffer_options options = {
-        .struct_size = sizeof options, .flags = OBJLANE_ZEROED, .memory = memory};
+        .struct_size = sizeof options, .flags = OBJLANE_BUFFER_ZEROED, .memory = memory};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_buffer *buffer;
     check(objlane_buffer_allocate(client, size, &options, &buffer));

@@ -2,8 +2,9 @@
  *
  * Errors    A call returns OBJLANE_OK or a reason, and objlane_last_error() then has a sentence.
  *           The library never prints, exits or aborts.
- * Structs   One that starts with struct_size only ever grows. Zero it and set struct_size to its
- *           sizeof. Zero means default, and a NULL options pointer means all defaults.
+ * Structs   One that starts with struct_size may grow. Zero it and set struct_size to its sizeof,
+ *           even if the call fills it. Zero means default, and a NULL pointer to options or to a
+ *           request means all defaults. Those that go in arrays are fixed. Enums may gain values.
  * Strings   Arguments are copied before a call returns.
  * Threads   Every call is thread-safe, but a handle must outlive the calls that use it.
  * URLs      s3://bucket/key (the key is literal), http(s)://... (public or presigned, read-only),
@@ -150,9 +151,9 @@ typedef struct objlane_options {
     uint32_t max_connections; /* the most that concurrency grows to; default 384 */
     uint64_t staging_bytes;   /* the most pinned and buffered memory; default 256 MiB */
     const char *interfaces;   /* network interfaces to spread over, such as "eth0,eth1" */
-    objlane_log_fn *log;
+    objlane_log_fn *log;      /* with NULL nothing is logged */
     void *log_context;
-    objlane_log_level log_level;
+    objlane_log_level log_level; /* the most detailed level to pass on */
     objlane_rdma_mode rdma;
     const objlane_rdma_options *rdma_options;
 } objlane_options;
@@ -176,7 +177,7 @@ typedef enum objlane_feature {
 typedef struct objlane_capability {
     size_t struct_size;
     bool available;
-    char detail[1024]; /* what is in use, or why not and what to do about it */
+    char detail[1023]; /* what is in use, or why not and what to do about it */
 } objlane_capability;
 
 /* Finds out whether a feature works here. It may start CUDA or fetch credentials. */
@@ -229,6 +230,7 @@ enum {
     OBJLANE_CREATE_ONLY = 1U << 2,
     /* list: every key under the prefix, not one level. */
     OBJLANE_RECURSIVE = 1U << 3,
+    /* any call: accept the charges of a requester-pays bucket. */
     OBJLANE_REQUESTER_PAYS = 1U << 4
 };
 
@@ -354,6 +356,7 @@ OBJLANE_API objlane_status objlane_start_put(objlane_client *client, const char 
                                              const objlane_request *request,
                                              objlane_operation **operation);
 
+/* A timeout_ms that never runs out. With 0, a wait only looks. */
 #define OBJLANE_FOREVER (-1)
 
 /* Returns the operation's own status, as often as asked, or OBJLANE_PENDING after timeout_ms. Once
@@ -423,8 +426,8 @@ typedef enum objlane_memory {
 
 /* Flags of a buffer. */
 enum {
-    OBJLANE_ZEROED = 1U << 0,   /* allocate: fill with zeros */
-    OBJLANE_READ_ONLY = 1U << 1 /* gets, copies and fills into it are refused */
+    OBJLANE_BUFFER_ZEROED = 1U << 0,   /* allocate: fill with zeros */
+    OBJLANE_BUFFER_READ_ONLY = 1U << 1 /* gets, copies and fills into it are refused */
 };
 
 typedef struct objlane_buffer_options {
@@ -432,16 +435,17 @@ typedef struct objlane_buffer_options {
     uint32_t flags;
     objlane_memory memory; /* allocate: where */
     int device;            /* allocate: the CUDA ordinal */
+    uint32_t reserved;     /* zero */
 } objlane_buffer_options;
 
 typedef struct objlane_buffer_info {
     size_t struct_size;
+    uint32_t flags;
+    objlane_memory memory;
+    int device;   /* -1 unless it is device memory */
+    bool gdrcopy; /* small copies to and from it go through GDRCopy */
     void *data;
     uint64_t size;
-    objlane_memory memory;
-    int device; /* -1 unless it is device memory */
-    uint32_t flags;
-    bool gdrcopy; /* small copies to and from it go through GDRCopy */
 } objlane_buffer_info;
 
 /* The memory is aligned to 256 bytes. The caller releases *buffer. */
@@ -489,6 +493,7 @@ OBJLANE_API objlane_status objlane_copy(objlane_client *client, const objlane_sp
                                         size_t source_count, const objlane_copy_options *options,
                                         uint64_t *copied);
 
+/* Sets every byte of the spans, from destination_offset on. It is ordered as a copy is. */
 OBJLANE_API objlane_status objlane_fill(objlane_client *client, const objlane_span *destination,
                                         size_t count, uint8_t value,
                                         const objlane_copy_options *options);
@@ -615,8 +620,8 @@ typedef struct objlane_load_options {
     /* Targets without memory share one new buffer, each aligned to 256 bytes. The caller releases
      * *buffer, which is NULL if none was needed. */
     objlane_buffer **buffer;
-    objlane_memory memory;
-    int device;
+    objlane_memory memory; /* where that buffer is */
+    int device;            /* and its CUDA ordinal */
 } objlane_load_options;
 
 /* Checks every target before it moves a byte. A file that is loaded whole is verified against the
@@ -673,9 +678,9 @@ typedef enum objlane_direction {
 /* For callers with their own S3 client: the value of x-amz-rdma-token that opens this range, of
  * less than 4 GiB, to a server. It first waits for the stream or scope of `request`. The token is
  * a credential, and it and the memory must stay until it is released. */
-OBJLANE_API objlane_status objlane_token_get(objlane_client *client, void *memory, uint64_t length,
-                                             objlane_direction direction,
-                                             const objlane_request *request, const char **token);
+OBJLANE_API objlane_status objlane_token_create(objlane_client *client, void *memory,
+                                                uint64_t length, objlane_direction direction,
+                                                const objlane_request *request, const char **token);
 
 /* Revokes a token and frees it. Kernels launched from then on see what the server wrote. NULL is
  * fine. */

@@ -106,7 +106,7 @@ class Options(Sized):
 
 
 class Capability(Sized):
-    _fields_ = (("struct_size", c_size_t), ("available", c_bool), ("detail", c_char * 1024))
+    _fields_ = (("struct_size", c_size_t), ("available", c_bool), ("detail", c_char * 1023))
 
 
 class Counters(Sized):

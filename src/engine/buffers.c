@@ -181,7 +181,7 @@ static objlane_status find(const ol_buffers *buffers, const void *memory, uint64
         bool starts_inside = start_of(buffer) <= start;
         if (!starts_inside && start_of(buffer) - start >= length)
             break;
-        if (writing && length > 0 && (buffer->flags & OBJLANE_READ_ONLY))
+        if (writing && length > 0 && (buffer->flags & OBJLANE_BUFFER_READ_ONLY))
             return ol_fail(OBJLANE_ERR_INVALID, "the buffer at %p is read-only",
                            (void *)buffer->place.memory);
         if (!starts_inside)
@@ -324,8 +324,10 @@ static objlane_status begin(objlane_client *client, uint64_t size,
         status = ol_sized_read(options, sizeof *options, theirs, "objlane_buffer_options");
     if (status != OBJLANE_OK)
         return status;
-    if (options->flags & ~(uint32_t)(OBJLANE_ZEROED | OBJLANE_READ_ONLY))
+    if (options->flags & ~(uint32_t)(OBJLANE_BUFFER_ZEROED | OBJLANE_BUFFER_READ_ONLY))
         return ol_fail(OBJLANE_ERR_INVALID, "%#x holds unknown flags of a buffer", options->flags);
+    if (options->reserved != 0)
+        return ol_fail(OBJLANE_ERR_INVALID, "objlane_buffer_options.reserved is not zero");
     return create(client, size, options->flags, buffer);
 }
 
@@ -371,7 +373,7 @@ static objlane_status take_block(objlane_buffer *buffer, bool is_pinned)
         return status;
     buffer->place = (ol_place){buffer->block->memory, is_pinned ? OL_HOST : workspace->device,
                                is_pinned ? OL_PINNED : OL_DEVICE};
-    if (is_pinned || !(buffer->flags & OBJLANE_ZEROED) || buffer->size == 0)
+    if (is_pinned || !(buffer->flags & OBJLANE_BUFFER_ZEROED) || buffer->size == 0)
         return OBJLANE_OK;
     ol_segment all = {buffer->place, {.device = OL_HOST}, buffer->size, workspace->device};
     return ol_move(workspace, NULL, &all, 1, 0);
@@ -410,7 +412,8 @@ objlane_status objlane_buffer_allocate(objlane_client *client, uint64_t size,
     if (status != OBJLANE_OK)
         return status;
     status = allocate(*buffer, &ours);
-    if (status == OBJLANE_OK && (ours.flags & OBJLANE_ZEROED) && (*buffer)->place.device == OL_HOST)
+    if (status == OBJLANE_OK && (ours.flags & OBJLANE_BUFFER_ZEROED) &&
+        (*buffer)->place.device == OL_HOST)
         memset((*buffer)->place.memory, 0, size);
     return finish(buffer, status);
 }
@@ -425,7 +428,7 @@ objlane_status objlane_buffer_register(objlane_client *client, void *data, uint6
         return status;
     ol_locator locator = {0};
     int device = OL_HOST;
-    if (ours.flags & OBJLANE_ZEROED)
+    if (ours.flags & OBJLANE_BUFFER_ZEROED)
         status = ol_fail(OBJLANE_ERR_INVALID, "registering does not zero memory; use objlane_fill");
     else
         status = ol_memory_locate(&locator, data, size, &device);
@@ -437,7 +440,7 @@ objlane_status ol_buffer_adopt(objlane_client *client, ol_workspace *workspace, 
                                uint64_t size, objlane_buffer **buffer)
 {
     objlane_buffer *made = NULL;
-    objlane_status status = create(client, size, OBJLANE_ZEROED, &made);
+    objlane_status status = create(client, size, OBJLANE_BUFFER_ZEROED, &made);
     if (status != OBJLANE_OK)
         return status;
     made->place = (ol_place){block->memory, workspace->device, OL_DEVICE};

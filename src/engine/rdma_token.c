@@ -79,9 +79,9 @@ static objlane_status open_token(objlane_client *client, ol_region *wanted,
                                 : status;
 }
 
-objlane_status objlane_token_get(objlane_client *client, void *memory, uint64_t length,
-                                 objlane_direction direction, const objlane_request *request,
-                                 const char **token)
+objlane_status objlane_token_create(objlane_client *client, void *memory, uint64_t length,
+                                    objlane_direction direction, const objlane_request *request,
+                                    const char **token)
 {
     if (!token)
         return ol_fail(OBJLANE_ERR_INVALID, "the place for the token is NULL");

@@ -28,7 +28,7 @@ TEST(allocations_are_aligned_zeroed_and_described)
     for (objlane_memory memory = 0; memory <= OBJLANE_MEMORY_DEVICE; memory++) {
         for (size_t i = 0; i < OL_COUNT_OF(sizes); i++) {
             objlane_buffer *buffer = NULL;
-            char *data = allocate_buffer(memory, sizes[i], OBJLANE_ZEROED, &buffer);
+            char *data = allocate_buffer(memory, sizes[i], OBJLANE_BUFFER_ZEROED, &buffer);
             objlane_buffer_info info = describe(buffer);
             assert_true(data && (uintptr_t)data % 256 == 0);
             assert_int_equal(info.size, sizes[i]);
@@ -66,9 +66,13 @@ TEST(bad_requests_are_errors)
                       OBJLANE_ERR_NO_MEMORY, "cannot allocate");
     assert_status(objlane_buffer_allocate(client, 1, &options, &buffer), OBJLANE_ERR_INVALID,
                   "kind");
-    options = (objlane_buffer_options){sizeof options, 0, OBJLANE_MEMORY_DEVICE, 99};
+    options = (objlane_buffer_options){
+        .struct_size = sizeof options, .memory = OBJLANE_MEMORY_DEVICE, .device = 99};
     assert_status(objlane_buffer_allocate(client, 1, &options, &buffer), OBJLANE_ERR_INVALID,
                   "no cuda:99");
+    options.reserved = 1;
+    assert_status(objlane_buffer_allocate(client, 1, &options, &buffer), OBJLANE_ERR_INVALID,
+                  "reserved");
     options.flags = 1U << 9;
     assert_status(objlane_buffer_allocate(client, 1, &options, &buffer), OBJLANE_ERR_INVALID,
                   "flags");
@@ -95,7 +99,8 @@ TEST(a_read_only_buffer_is_never_written)
     char *bytes = new_pattern(PAGEABLE, 1000, 1);
     char *device = new_pattern(DEVICE, 1000, 1);
     const char *url = new_object(FILES, "other", filled(9, 500), 500);
-    objlane_buffer_options options = {.struct_size = sizeof options, .flags = OBJLANE_READ_ONLY};
+    objlane_buffer_options options = {.struct_size = sizeof options,
+                                      .flags = OBJLANE_BUFFER_READ_ONLY};
     objlane_buffer *buffer = NULL;
     assert_ok(objlane_buffer_register(client, device + 400, 600, &options, &buffer));
     for (char *start = device; start <= device + 400; start += 400) {
@@ -128,7 +133,7 @@ TEST(queued_copies_and_operations_keep_buffers_alive)
             start_put(url, second, OL_MIB, (objlane_request){.stream = stream});
         objlane_buffer_release(copied);
         objlane_buffer_release(stored);
-        (void)allocate_buffer(OBJLANE_MEMORY_PINNED, OL_MIB, OBJLANE_ZEROED, NULL);
+        (void)allocate_buffer(OBJLANE_MEMORY_PINNED, OL_MIB, OBJLANE_BUFFER_ZEROED, NULL);
         let_go(held);
         assert_ok(join(put));
         assert_cuda(cu.cuStreamSynchronize(stream));
@@ -252,7 +257,7 @@ TEST(a_forked_child_has_host_memory_and_clear_errors)
 #endif
     need_full_run();
     objlane_buffer *buffer = NULL;
-    char *device = allocate_buffer(OBJLANE_MEMORY_DEVICE, 4096, OBJLANE_ZEROED, &buffer);
+    char *device = allocate_buffer(OBJLANE_MEMORY_DEVICE, 4096, OBJLANE_BUFFER_ZEROED, &buffer);
     pid_t child = fork();
     if (child == 0) {
         alarm(30);

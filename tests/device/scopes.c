@@ -416,7 +416,7 @@ TEST(a_capturing_stream_is_refused_and_its_graph_is_unharmed)
                                  objlane_get(client, url, &extent, 1, &request, NULL)};
     bool is_explained = strstr(objlane_last_error(), "capturing a graph");
     objlane_status unrelated = objlane_get(client, url, &extent, 1, NULL, NULL);
-    (void)allocate_buffer(OBJLANE_MEMORY_DEVICE, 8, OBJLANE_ZEROED, &buffer);
+    (void)allocate_buffer(OBJLANE_MEMORY_DEVICE, 8, OBJLANE_BUFFER_ZEROED, &buffer);
     objlane_buffer_release(buffer);
     assert_cuda(cu.cuStreamEndCapture(stream, &graph));
     assert_cuda(cu.cuGraphDestroy(graph));

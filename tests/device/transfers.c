@@ -102,7 +102,7 @@ TEST(the_callers_context_is_left_as_it_was)
         assert_ok(objlane_scope_begin(client, 0, NULL, &scope));
         assert_ok(join(start_get(url, device, OL_MIB, (objlane_request){.scope = scope})));
         assert_ok(objlane_scope_end(scope));
-        (void)allocate_buffer(OBJLANE_MEMORY_DEVICE, 8, OBJLANE_ZEROED, NULL);
+        (void)allocate_buffer(OBJLANE_MEMORY_DEVICE, 8, OBJLANE_BUFFER_ZEROED, NULL);
         assert_context(contexts[i]);
         reopen((objlane_options){0});
         assert_context(contexts[i]);

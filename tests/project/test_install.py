@@ -75,7 +75,7 @@ def test_the_program_runs_on_the_installed_library(prefix, library):
 
 
 def test_the_library_exports_just_what_the_header_declares(prefix, library):
-    headers = "".join(path.read_text() for path in (prefix / "include").rglob("*.h"))
-    declared = re.findall(r"^OBJLANE_API [^(]*?(\w+)\(", headers, re.MULTILINE)
+    header = (prefix / "include/objlane.h").read_text()
+    declared = re.findall(r"^OBJLANE_API [^(]*?(\w+)\(", header, re.MULTILINE)
     symbols = run("nm", "--dynamic", "--defined-only", library)
     assert sorted(re.findall(r" [^A] (\w+)", symbols)) == sorted(declared)

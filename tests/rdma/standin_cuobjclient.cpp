@@ -57,7 +57,7 @@ cuObjErr_t cuObjClient::cuMemObjGetRDMAToken(void *ptr, size_t size, size_t buff
     auto direction = operation == CUOBJ_GET ? OBJLANE_DIRECTION_GET : OBJLANE_DIRECTION_PUT;
     const char *token = nullptr;
     if (!registered.count(ptr) ||
-        objlane_token_get(verbs, start, size, direction, nullptr, &token) != OBJLANE_OK ||
+        objlane_token_create(verbs, start, size, direction, nullptr, &token) != OBJLANE_OK ||
         asprintf(desc_str_out, "%s:%016zx:%016zx", token, reinterpret_cast<size_t>(start), size) <
             0)
         return CU_OBJ_FAIL;

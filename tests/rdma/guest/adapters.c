@@ -32,7 +32,7 @@ static void adapter_without_dc_speaks_only_hipobj(void **state)
     const char *token = NULL;
     assert_probe(true, "dialect hipobj-rc-v2, and not cuobject");
     expect(OBJLANE_ERR_UNSUPPORTED,
-           objlane_token_get(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &token));
+           objlane_token_create(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &token));
     rdma_options.dialect = OBJLANE_RDMA_DIALECT_CUOBJECT;
     assert_unusable(OBJLANE_ERR_UNSUPPORTED, "needs the DC transport");
 }
@@ -145,10 +145,10 @@ static void move_both_ways(void)
     assert_memory_equal(memory, pattern, SIZE);
     ok(put_from(memory, SIZE));
     assert_target_is_pattern(SIZE);
-    ok(objlane_token_get(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &first));
+    ok(objlane_token_create(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &first));
     /* The stand-in throws here. */
     expect(OBJLANE_ERR_DEVICE,
-           objlane_token_get(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &second));
+           objlane_token_create(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &second));
     ok(objlane_token_release(client, first));
 }
 

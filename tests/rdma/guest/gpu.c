@@ -128,12 +128,12 @@ static void gpu_work_ends_before_a_token_goes_out(void **state)
 
     queue_slow_copy(exposed, wrong);
     ok(get_into(exposed, 0, SIZE));
-    ok(objlane_token_get(client, exposed, SIZE, OBJLANE_DIRECTION_PUT, &request, &token));
+    ok(objlane_token_create(client, exposed, SIZE, OBJLANE_DIRECTION_PUT, &request, &token));
     assert_memory_equal(exposed, pattern, SIZE);
 
     memset(exposed, 0, SIZE);
     queue_slow_copy(exposed, right);
-    ok(objlane_token_get(client, exposed, SIZE, OBJLANE_DIRECTION_PUT, &request, &token));
+    ok(objlane_token_create(client, exposed, SIZE, OBJLANE_DIRECTION_PUT, &request, &token));
     assert_memory_equal(exposed, pattern, SIZE);
 }
 

@@ -26,7 +26,7 @@ static void token_opens_one_direction_until_released(void **state)
     const char *token = NULL;
     char copy[128];
     start("anonymous=yes", OBJLANE_RDMA_AUTO);
-    ok(objlane_token_get(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &token));
+    ok(objlane_token_create(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &token));
     assert_int_equal(send_token("GET", SOURCE, token), 200);
     assert_memory_equal(memory, pattern, SIZE);
     assert_int_equal(send_token("PUT", TARGET, token), 500);
@@ -35,7 +35,7 @@ static void token_opens_one_direction_until_released(void **state)
     ok(objlane_token_release(client, token));
     assert_int_equal(send_token("GET", SOURCE, copy), 500);
 
-    ok(objlane_token_get(client, memory, SIZE, OBJLANE_DIRECTION_PUT, NULL, &token));
+    ok(objlane_token_create(client, memory, SIZE, OBJLANE_DIRECTION_PUT, NULL, &token));
     assert_int_equal(send_token("PUT", TARGET, token), 200);
     assert_target_is_pattern(SIZE);
     assert_int_equal(send_token("GET", SOURCE, token), 500);
@@ -50,7 +50,7 @@ static void token_that_is_held_lets_a_late_write_land(void **state)
     (void)state;
     const char *token = NULL;
     start("anonymous=yes fault=error", OBJLANE_RDMA_AUTO);
-    ok(objlane_token_get(client, memory + 1, SIZE - 2, OBJLANE_DIRECTION_GET, NULL, &token));
+    ok(objlane_token_create(client, memory + 1, SIZE - 2, OBJLANE_DIRECTION_GET, NULL, &token));
     assert_int_equal(send_token("GET", SOURCE, token), 500);
     ok(objlane_get(client, SOURCE, NULL, 0, NULL, NULL));
     assert_int_equal(events("late-landed"), 1);
@@ -63,18 +63,19 @@ static void token_is_refused_for_bad_ranges(void **state)
     (void)state;
     const char *token = NULL;
     objlane_buffer *buffer = NULL;
-    objlane_buffer_options fixed = {.struct_size = sizeof fixed, .flags = OBJLANE_READ_ONLY};
+    objlane_buffer_options fixed = {.struct_size = sizeof fixed, .flags = OBJLANE_BUFFER_READ_ONLY};
     const objlane_direction get = OBJLANE_DIRECTION_GET;
     connect_client(OBJLANE_RDMA_AUTO);
-    expect(OBJLANE_ERR_INVALID, objlane_token_get(client, memory, 0, get, NULL, &token));
-    expect(OBJLANE_ERR_INVALID, objlane_token_get(client, memory, 4096 * MIB, get, NULL, &token));
-    expect(OBJLANE_ERR_INVALID, objlane_token_get(client, NULL, 1, get, NULL, &token));
-    expect(OBJLANE_ERR_INVALID, objlane_token_get(client, memory, 1, 2, NULL, &token));
-    expect(OBJLANE_ERR_DEVICE, objlane_token_get(client, (void *)4096, 1, get, NULL, &token));
+    expect(OBJLANE_ERR_INVALID, objlane_token_create(client, memory, 0, get, NULL, &token));
+    expect(OBJLANE_ERR_INVALID,
+           objlane_token_create(client, memory, 4096 * MIB, get, NULL, &token));
+    expect(OBJLANE_ERR_INVALID, objlane_token_create(client, NULL, 1, get, NULL, &token));
+    expect(OBJLANE_ERR_INVALID, objlane_token_create(client, memory, 1, 2, NULL, &token));
+    expect(OBJLANE_ERR_DEVICE, objlane_token_create(client, (void *)4096, 1, get, NULL, &token));
     ok(objlane_buffer_register(client, memory, 100, &fixed, &buffer));
-    expect(OBJLANE_ERR_INVALID, objlane_token_get(client, memory, 100, get, NULL, &token));
+    expect(OBJLANE_ERR_INVALID, objlane_token_create(client, memory, 100, get, NULL, &token));
     expect(OBJLANE_ERR_RANGE,
-           objlane_token_get(client, memory, 101, OBJLANE_DIRECTION_PUT, NULL, &token));
+           objlane_token_create(client, memory, 101, OBJLANE_DIRECTION_PUT, NULL, &token));
     assert_null(token);
     ok(objlane_token_release(client, NULL));
 }
