@@ -11,7 +11,7 @@ python := python3
 export OBJLANE_BUILD := $(abspath $(BUILD))
 
 .PHONY: all developer demo test test-asan test-tsan test-gpu test-rdma
-.PHONY: fuzz lint format bench install clean
+.PHONY: fuzz lint format interfaces bench install clean
 
 all:
 	@$(setup) build
@@ -57,6 +57,9 @@ lint: developer
 format:
 	@$(setup) python lint
 	@scripts/lint.sh --format
+
+interfaces: developer
+	@$(python) scripts/interfaces.py $(BUILD) --record
 
 bench:
 	@$(setup) build developer servers nginx peers
