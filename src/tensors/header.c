@@ -111,19 +111,11 @@ static void free_entry(ol_entry *entry)
     *entry = (ol_entry){0};
 }
 
-/* As in the reference library, the last entry of a name counts. */
-static objlane_status add_entry(ol_header *header, json_t *seen, const char *name, json_t *value)
+/* The caller frees *entry, even after a failure. */
+static objlane_status read_entry(const char *name, json_t *value, ol_entry *entry)
 {
-    size_t at = header->count;
-    if (!ol_names_get(seen, name, &at))
-        header->count++;
-    ol_entry *entry = &header->entries[at];
-    free_entry(entry);
-
     json_t *fields[FIELD_COUNT];
-    objlane_status status = ol_names_set(seen, name, at);
-    if (status == OBJLANE_OK)
-        status = ol_json_decode(name, (char **)&entry->tensor.name);
+    objlane_status status = ol_json_decode(name, (char **)&entry->tensor.name);
     if (status == OBJLANE_OK)
         status = find_fields(value, entry->tensor.name, fields);
     if (status == OBJLANE_OK)
@@ -133,6 +125,32 @@ static objlane_status add_entry(ol_header *header, json_t *seen, const char *nam
     if (status == OBJLANE_OK)
         status = read_offsets(fields[FIELD_OFFSETS], entry);
     return status;
+}
+
+static bool are_alike(const ol_entry *a, const ol_entry *b)
+{
+    return a->start == b->start && a->stop == b->stop &&
+           strcmp(a->tensor.dtype, b->tensor.dtype) == 0 && a->tensor.rank == b->tensor.rank &&
+           memcmp(a->tensor.shape, b->tensor.shape, a->tensor.rank * sizeof *a->tensor.shape) == 0;
+}
+
+/* The format forbids repeated names, though the reference library lets the last one count. Where
+ * the entries differ, either could be the wrong tensor. */
+static objlane_status add_entry(ol_header *header, json_t *seen, const char *name, json_t *value)
+{
+    ol_entry *entry = &header->entries[header->count++];
+    objlane_status status = read_entry(name, value, entry);
+    if (status != OBJLANE_OK)
+        return status;
+    size_t earlier = 0;
+    if (!ol_names_get(seen, name, &earlier))
+        return ol_names_set(seen, name, header->count - 1);
+    if (!are_alike(entry, &header->entries[earlier]))
+        return ol_fail(OBJLANE_ERR_CORRUPT, "tensor \"%s\" is given twice, and differently",
+                       entry->tensor.name);
+    free_entry(entry);
+    header->count--;
+    return OBJLANE_OK;
 }
 
 static objlane_status read_members(json_t *root, ol_header *header)

@@ -54,38 +54,61 @@ objlane_status ol_index_parse(const char *text, size_t length, ol_pairs *weights
     return status;
 }
 
-/* The caller frees *text, even after a failure. */
-static objlane_status fetch_whole(objlane_client *client, const char *url,
-                                  const objlane_request *request, uint64_t room, char **text,
-                                  objlane_result *result)
+static objlane_status start_whole(ol_index_read *self, uint64_t room)
 {
-    free(*text);
-    *text = malloc(room);
-    if (!*text)
+    objlane_operation_free(self->operation);
+    self->operation = NULL;
+    free(self->text);
+    self->text = malloc(room);
+    if (!self->text)
         return ol_fail_no_memory();
-    objlane_request whole = *request;
+    objlane_request whole = *self->request;
     whole.flags |= OBJLANE_WHOLE_OBJECT;
-    objlane_extent extent = {.length = room, .memory = *text};
-    return objlane_get(client, url, &extent, 1, &whole, result);
+    objlane_extent extent = {.length = room, .memory = self->text};
+    return objlane_start_get(self->client, self->url, &extent, 1, &whole, &self->operation);
 }
 
-objlane_status ol_index_fetch(objlane_client *client, const char *url,
-                              const objlane_request *request, ol_pairs *weights)
+objlane_status ol_index_start(objlane_client *client, const char *url,
+                              const objlane_request *request, ol_index_read *read)
+{
+    *read = (ol_index_read){.client = client, .request = request};
+    objlane_status status = ol_duplicate(url, &read->url);
+    return status == OBJLANE_OK ? start_whole(read, USUAL_INDEX_ROOM) : status;
+}
+
+objlane_status ol_index_finish(ol_index_read *read, ol_pairs *weights)
 {
     *weights = (ol_pairs){0};
-    char *text = NULL;
     objlane_result result = {.struct_size = sizeof result};
-    objlane_status status = fetch_whole(client, url, request, USUAL_INDEX_ROOM, &text, &result);
-    if (status == OBJLANE_ERR_RANGE)
-        status = fetch_whole(client, url, request, OL_HEADER_MAX, &text, &result);
+    objlane_status status = objlane_wait(read->operation, OBJLANE_FOREVER, &result);
+    if (status == OBJLANE_ERR_RANGE) {
+        status = start_whole(read, OL_HEADER_MAX);
+        if (status == OBJLANE_OK)
+            status = objlane_wait(read->operation, OBJLANE_FOREVER, &result);
+    }
     if (status == OBJLANE_ERR_RANGE)
         status = ol_fail(OBJLANE_ERR_CORRUPT, "it has more than %d bytes", OL_HEADER_MAX);
     else if (status == OBJLANE_OK)
-        status = ol_index_parse(text, result.bytes, weights);
+        status = ol_index_parse(read->text, result.bytes, weights);
     if (status == OBJLANE_ERR_CORRUPT)
-        ol_error_prefix("index %s", ol_location_label(url).text);
-    free(text);
+        ol_error_prefix("index %s", ol_location_label(read->url).text);
     return status;
+}
+
+bool ol_index_is_found(const ol_index_read *read)
+{
+    if (!read->operation)
+        return false;
+    objlane_status status = objlane_wait(read->operation, OBJLANE_FOREVER, NULL);
+    return status == OBJLANE_OK || status == OBJLANE_ERR_RANGE;
+}
+
+void ol_index_read_free(ol_index_read *read)
+{
+    objlane_operation_free(read->operation);
+    free(read->text);
+    free(read->url);
+    *read = (ol_index_read){0};
 }
 
 objlane_status ol_index_write(const objlane_pair *weights, size_t count, uint64_t total_size,

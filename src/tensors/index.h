@@ -12,9 +12,26 @@
  * The caller frees *weights, even after a failure. */
 objlane_status ol_index_parse(const char *text, size_t length, ol_pairs *weights);
 
-/* The same, from a URL. */
-objlane_status ol_index_fetch(objlane_client *client, const char *url,
-                              const objlane_request *request, ol_pairs *weights);
+/* An index on its way. It borrows the client and the request. Zero is none. */
+typedef struct ol_index_read {
+    objlane_client *client;
+    const objlane_request *request;
+    char *url; /* owned, as are the next two */
+    char *text;
+    objlane_operation *operation;
+} ol_index_read;
+
+/* The caller frees *read, even after a failure. */
+objlane_status ol_index_start(objlane_client *client, const char *url,
+                              const objlane_request *request, ol_index_read *read);
+
+/* Waits for the store's answer, and tells whether there is such a file. */
+bool ol_index_is_found(const ol_index_read *read);
+
+/* Waits, and then does as ol_index_parse(). */
+objlane_status ol_index_finish(ol_index_read *read, ol_pairs *weights);
+
+void ol_index_read_free(ol_index_read *read);
 
 objlane_status ol_index_write(const objlane_pair *weights, size_t count, uint64_t total_size,
                               ol_text *text);

@@ -5,12 +5,18 @@
 #include "base/sized.h"
 #include "base/util.h"
 
+/* A wait watches this many operations, so that a job of very many takes linear time. */
+enum {
+    MOST_WATCHED = 512
+};
+
 /* Only the one thread that waits or frees uses these fields. */
 struct objlane_tensors_job {
     const ol_job_kind *kind;
     void *state; /* NULL once the job has concluded */
     ol_error error;
     objlane_tensors_progress ended; /* of the operations that are gone */
+    size_t first;                   /* no operation before this one is running */
     size_t count;
     objlane_operation *operations[];
 };
@@ -31,16 +37,15 @@ objlane_status ol_job_create(const ol_job_kind *kind, void *state, size_t files,
 
 objlane_operation **ol_job_slot(objlane_tensors_job *job, size_t file)
 {
+    job->first = ol_min(job->first, file);
     return &job->operations[file];
 }
 
-static bool is_running(const objlane_tensors_job *job)
+static bool is_running(objlane_tensors_job *job)
 {
-    for (size_t i = 0; i < job->count; i++) {
-        if (job->operations[i])
-            return true;
-    }
-    return false;
+    while (job->first < job->count && !job->operations[job->first])
+        job->first++;
+    return job->first < job->count;
 }
 
 static void add_progress(objlane_tensors_progress *progress, const objlane_operation *operation)
@@ -107,11 +112,12 @@ static objlane_status advance(objlane_tensors_job *job, uint64_t deadline)
         if (!is_running(job))
             break;
         size_t file = 0;
-        objlane_status status =
-            objlane_wait_any(job->operations, job->count, milliseconds_until(deadline), &file);
+        objlane_status status = objlane_wait_any(job->operations + job->first,
+                                                 ol_min(job->count - job->first, MOST_WATCHED),
+                                                 milliseconds_until(deadline), &file);
         if (status != OBJLANE_OK)
             return status;
-        collect(job, file);
+        collect(job, job->first + file);
     }
     conclude(job);
     return ol_error_raise(&job->error);

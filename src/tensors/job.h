@@ -1,5 +1,5 @@
-/* A load or a save under way: an operation for each file. It has no thread of its own, so whoever
- * waits takes the steps between operations. */
+/* A load or a save under way: one operation or more for each file. It has no thread of its own,
+ * so whoever waits takes the steps between operations. */
 #ifndef OL_TENSORS_JOB_H
 #define OL_TENSORS_JOB_H
 

@@ -1,4 +1,4 @@
-/* A load is one get for each file, which leaves the merging and cutting to the engine. */
+/* A load is usually one get for each file, which leaves the merging and cutting to the engine. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -7,28 +7,21 @@
 #include "tensors/job.h"
 #include "tensors/location.h"
 #include "tensors/model.h"
-#include "tensors/slice.h"
+#include "tensors/selection.h"
 
 enum {
     ALIGNMENT = 256
 };
 
-/* What the job keeps of a file, since the model may be closed before it ends. */
+/* What the job keeps for a get, since the model may be closed before it ends. */
 typedef struct reading {
-    char *url;    /* owned, as is `header`; NULL in the entry that ends the array */
+    char *url;    /* owned, as are the next two; NULL in the entry that ends the array */
     char *header; /* the header read again, or NULL */
+    char *discarded;
     uint64_t header_size;
     uint64_t header_checksum;
     uint64_t file_size;
 } reading;
-
-/* A checked target. */
-typedef struct piece {
-    ol_runs runs;
-    objlane_tensor_place place;
-    objlane_tensor_target *target;
-    bool needs_memory;
-} piece;
 
 static objlane_status check_same_file(void *state, size_t file, objlane_status status,
                                       const objlane_result *result)
@@ -49,19 +42,20 @@ static void free_readings(void *state)
     for (reading *read = state; read->url; read++) {
         free(read->url);
         free(read->header);
+        free(read->discarded);
     }
     free(state);
 }
 
 static const ol_job_kind load_kind = {.file_ended = check_same_file, .conclude = free_readings};
 
-static uint64_t size_of(const piece *self)
+static uint64_t size_of(const ol_selection *self)
 {
     return self->runs.count * self->runs.length;
 }
 
-static objlane_status plan_piece(const objlane_tensors *model, objlane_tensor_target *target,
-                                 size_t position, piece *planned)
+static objlane_status plan_selection(const objlane_tensors *model, objlane_tensor_target *target,
+                                     size_t position, ol_selection *planned)
 {
     const objlane_tensor *tensor = NULL;
     objlane_status status = OBJLANE_OK;
@@ -87,27 +81,18 @@ static objlane_status plan_piece(const objlane_tensors *model, objlane_tensor_ta
     return OBJLANE_OK;
 }
 
-static int by_place(const void *left, const void *right)
-{
-    const objlane_tensor_place *a = &((const piece *)left)->place;
-    const objlane_tensor_place *b = &((const piece *)right)->place;
-    if (a->file != b->file)
-        return a->file < b->file ? -1 : 1;
-    return (a->offset > b->offset) - (a->offset < b->offset);
-}
-
-static objlane_status provide_memory(objlane_client *client, const piece *pieces, size_t count,
-                                     const objlane_load_options *options)
+static objlane_status provide_memory(objlane_client *client, const ol_selection *selections,
+                                     size_t count, const objlane_load_options *options)
 {
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!pieces[i].needs_memory)
+        if (!selections[i].needs_memory)
             continue;
         if (!options->buffer)
             return ol_fail(OBJLANE_ERR_INVALID,
                            "tensor \"%s\" has no memory, and objlane_load_options.buffer is NULL",
-                           pieces[i].runs.tensor->name);
-        if (__builtin_add_overflow(total, ol_round_up(size_of(&pieces[i]), ALIGNMENT), &total))
+                           selections[i].runs.tensor->name);
+        if (__builtin_add_overflow(total, ol_round_up(size_of(&selections[i]), ALIGNMENT), &total))
             return ol_fail_no_memory();
     }
     if (total == 0)
@@ -121,23 +106,24 @@ static objlane_status provide_memory(objlane_client *client, const piece *pieces
         status = objlane_buffer_describe(*options->buffer, &info);
     char *next = info.data;
     for (size_t i = 0; i < count && status == OBJLANE_OK; i++) {
-        if (!pieces[i].needs_memory)
+        if (!selections[i].needs_memory)
             continue;
-        pieces[i].target->memory = next;
-        pieces[i].target->size = size_of(&pieces[i]);
-        next += ol_round_up(size_of(&pieces[i]), ALIGNMENT);
+        selections[i].target->memory = next;
+        selections[i].target->size = size_of(&selections[i]);
+        next += ol_round_up(size_of(&selections[i]), ALIGNMENT);
     }
     return status;
 }
 
-static void withdraw_memory(const piece *pieces, size_t count, const objlane_load_options *options)
+static void withdraw_memory(const ol_selection *selections, size_t count,
+                            const objlane_load_options *options)
 {
     if (!options->buffer || !*options->buffer)
         return;
     for (size_t i = 0; i < count; i++) {
-        if (pieces[i].needs_memory) {
-            pieces[i].target->memory = NULL;
-            pieces[i].target->size = 0;
+        if (selections[i].needs_memory) {
+            selections[i].target->memory = NULL;
+            selections[i].target->size = 0;
         }
     }
     objlane_buffer_release(*options->buffer);
@@ -152,18 +138,11 @@ static bool covers_data(const ol_shard *shard, const objlane_extent *extents, si
     return end == shard->size;
 }
 
-/* extents[0] is free for the header. Reading that too lets the engine verify a whole file, and
- * stands in for a missing ETag. */
-static objlane_status start_get(objlane_client *client, const ol_shard *shard,
-                                objlane_extent *extents, size_t count, objlane_request *request,
-                                reading *read, objlane_operation **operation)
+/* Reading the header too lets the engine verify a whole file, and stands in for a missing ETag. */
+static objlane_status start_extents(objlane_client *client, const ol_shard *shard,
+                                    objlane_extent *extents, size_t count, objlane_request *request,
+                                    reading *read, objlane_operation **operation)
 {
-    *read = (reading){.header_size = shard->data_start,
-                      .header_checksum = shard->header_checksum,
-                      .file_size = shard->size};
-    objlane_status status = ol_duplicate(shard->url, &read->url);
-    if (status != OBJLANE_OK)
-        return status;
     request->if_match = shard->etag;
     if (shard->etag && !covers_data(shard, extents + 1, count - 1))
         return objlane_start_get(client, shard->url, extents + 1, count - 1, request, operation);
@@ -175,43 +154,41 @@ static objlane_status start_get(objlane_client *client, const ol_shard *shard,
     return objlane_start_get(client, shard->url, extents, count, request, operation);
 }
 
-static objlane_status start_file(const objlane_tensors *model, const piece *pieces, size_t count,
-                                 objlane_request *request, reading *read,
-                                 objlane_operation **operation)
+static objlane_status start_get(const objlane_tensors *model, const ol_selection *selections,
+                                size_t count, objlane_request *request, reading *read,
+                                objlane_operation **operation)
 {
-    size_t extent_count = 1;
-    for (size_t i = 0; i < count; i++) {
-        if (__builtin_add_overflow(extent_count, pieces[i].runs.count, &extent_count))
-            return ol_fail_no_memory();
-    }
-    objlane_extent *extents = calloc(extent_count, sizeof *extents);
-    if (!extents)
-        return ol_fail_no_memory();
-    objlane_extent *next = extents + 1;
-    for (size_t i = 0; i < count; i++) {
-        ol_runs_write(&pieces[i].runs, pieces[i].place.offset, pieces[i].target->memory, next);
-        next += pieces[i].runs.count;
-    }
-    objlane_status status = start_get(model->client, &model->shards[pieces[0].place.file], extents,
-                                      extent_count, request, read, operation);
-    free(extents);
+    const ol_shard *shard = &model->shards[selections[0].place.file];
+    *read = (reading){.header_size = shard->data_start,
+                      .header_checksum = shard->header_checksum,
+                      .file_size = shard->size};
+    ol_extents extents = {0};
+    objlane_status status = ol_duplicate(shard->url, &read->url);
+    if (status == OBJLANE_OK)
+        status = ol_selections_extents(selections, count, &extents);
+    read->discarded = extents.discarded;
+    if (status == OBJLANE_OK)
+        status = start_extents(model->client, shard, extents.items, extents.count, request, read,
+                               operation);
+    free(extents.items);
     return status;
 }
 
-static objlane_status start_job(const objlane_tensors *model, const piece *pieces, size_t count,
-                                objlane_request *request, objlane_tensors_job **job)
+static objlane_status start_job(const objlane_tensors *model, const ol_selection *selections,
+                                size_t count, objlane_request *request, objlane_tensors_job **job)
 {
-    size_t most_files = ol_min(count, model->shard_count);
-    reading *reads = calloc(most_files + 1, sizeof *reads);
+    size_t gets = 0;
+    for (size_t first = 0; first < count; gets++)
+        first += ol_selections_in_get(selections + first, count - first);
+    reading *reads = calloc(gets + 1, sizeof *reads);
     if (!reads)
         return ol_fail_no_memory();
-    objlane_status status = ol_job_create(&load_kind, reads, most_files, job);
-    for (size_t first = 0, end = 0, file = 0; first < count && status == OBJLANE_OK;
-         first = end, file++) {
-        while (end < count && pieces[end].place.file == pieces[first].place.file)
-            end++;
-        status = start_file(model, pieces + first, end - first, request, &reads[file],
-                            ol_job_slot(*job, file));
+    objlane_status status = ol_job_create(&load_kind, reads, gets, job);
+    for (size_t first = 0, get = 0; get < gets && status == OBJLANE_OK; get++) {
+        size_t taken = ol_selections_in_get(selections + first, count - first);
+        status = start_get(model, selections + first, taken, request, &reads[get],
+                           ol_job_slot(*job, get));
+        first += taken;
     }
     return status;
 }
@@ -248,25 +225,25 @@ objlane_status objlane_tensors_load(const objlane_tensors *tensors, objlane_tens
     objlane_status status = read_options(tensors, options, &chosen, &request);
     if (status != OBJLANE_OK)
         return status;
-    piece *pieces = calloc(ol_max(count, 1), sizeof *pieces);
-    if (!pieces)
+    ol_selection *selections = calloc(ol_max(count, 1), sizeof *selections);
+    if (!selections)
         return ol_fail_no_memory();
 
-    size_t kept = 0; /* a piece with no bytes needs no request */
+    size_t kept = 0; /* a target with no bytes needs no request */
     for (size_t i = 0; i < count && status == OBJLANE_OK; i++) {
-        status = plan_piece(tensors, &targets[i], i, &pieces[kept]);
-        kept += status == OBJLANE_OK && size_of(&pieces[kept]) > 0;
+        status = plan_selection(tensors, &targets[i], i, &selections[kept]);
+        kept += status == OBJLANE_OK && size_of(&selections[kept]) > 0;
     }
-    qsort(pieces, kept, sizeof *pieces, by_place);
+    ol_selections_sort(selections, kept);
 
     objlane_tensors_job *started = NULL;
     if (status == OBJLANE_OK)
-        status = provide_memory(tensors->client, pieces, kept, &chosen);
+        status = provide_memory(tensors->client, selections, kept, &chosen);
     if (status == OBJLANE_OK)
-        status = start_job(tensors, pieces, kept, &request, &started);
+        status = start_job(tensors, selections, kept, &request, &started);
     status = ol_job_hand_over(started, status, job);
     if (status != OBJLANE_OK)
-        withdraw_memory(pieces, kept, &chosen);
-    free(pieces);
+        withdraw_memory(selections, kept, &chosen);
+    free(selections);
     return status;
 }

@@ -16,6 +16,11 @@ bool ol_location_is_web(const char *url)
     return has_scheme(url, "http://") || has_scheme(url, "https://");
 }
 
+bool ol_location_is_remote(const char *url)
+{
+    return ol_location_is_web(url) || has_scheme(url, "s3://");
+}
+
 static size_t length_without_query(const char *url)
 {
     return strcspn(url, ol_location_is_web(url) ? "?#" : "");

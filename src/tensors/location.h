@@ -6,6 +6,9 @@
 
 bool ol_location_is_web(const char *url);
 
+/* Whether reading it takes requests: on the web or in S3. */
+bool ol_location_is_remote(const char *url);
+
 typedef struct ol_label {
     char text[1280];
 } ol_label;

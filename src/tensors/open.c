@@ -73,20 +73,30 @@ static objlane_status read_shards(objlane_tensors *model, const objlane_request 
     return status == OBJLANE_OK ? ol_model_catalogue(model, homes) : status;
 }
 
-static objlane_status open_index(objlane_tensors *model, const char *url,
-                                 const objlane_request *request)
+static objlane_status follow_index(objlane_tensors *model, ol_index_read *index)
 {
     json_t *homes = json_object();
     if (!homes)
         return ol_fail_no_memory();
     ol_pairs weights;
-    objlane_status status = ol_index_fetch(model->client, url, request, &weights);
+    objlane_status status = ol_index_finish(index, &weights);
     if (status == OBJLANE_OK)
-        status = follow_weights(model, url, &weights, homes);
+        status = follow_weights(model, index->url, &weights, homes);
     if (status == OBJLANE_OK)
         status = read_shards(model, &model->access.fields, homes);
     ol_pairs_free(&weights);
     json_decref(homes);
+    return status;
+}
+
+static objlane_status open_index(objlane_tensors *model, const char *url,
+                                 const objlane_request *request)
+{
+    ol_index_read index;
+    objlane_status status = ol_index_start(model->client, url, request, &index);
+    if (status == OBJLANE_OK)
+        status = follow_index(model, &index);
+    ol_index_read_free(&index);
     return status;
 }
 
@@ -110,18 +120,18 @@ static objlane_status open_listed(objlane_tensors *model, const ol_folder *folde
     return status;
 }
 
-static objlane_status open_folder(objlane_tensors *model, const objlane_request *request)
+/* The index is no slower than the listing, and needs no right to list. */
+static objlane_status open_folder(objlane_tensors *model, ol_index_read *usual_index)
 {
-    if (ol_location_is_web(model->url))
-        return ol_fail(OBJLANE_ERR_INVALID, "%s cannot be listed; name a file or an index in it",
-                       ol_location_label(model->url).text);
-    if (request->version_id || request->if_match)
-        return ol_fail(OBJLANE_ERR_INVALID, "%s is a folder, which has no version or ETag",
-                       model->url);
     ol_folder folder;
-    objlane_status status = ol_folder_list(model->client, model->url, request, &folder);
-    if (status == OBJLANE_OK)
+    ol_error listed = {0};
+    ol_error_keep(&listed,
+                  ol_folder_list(model->client, model->url, &model->access.fields, &folder));
+    bool has_index = ol_index_is_found(usual_index);
+    objlane_status status = has_index ? follow_index(model, usual_index) : ol_error_raise(&listed);
+    if (status == OBJLANE_OK && !has_index)
         status = open_listed(model, &folder);
+    ol_error_clear(&listed);
     ol_folder_free(&folder);
     return status;
 }
@@ -138,22 +148,59 @@ static objlane_status open_file(objlane_tensors *model, const objlane_request *r
     return status == OBJLANE_OK ? read_shards(model, request, NULL) : status;
 }
 
-static objlane_status open_any(objlane_tensors *model, const objlane_request *request)
+/* S3 answers "denied" for an absent key to those who may not list. */
+static objlane_status open_file_or_folder(objlane_tensors *model, ol_index_read *usual_index)
 {
-    if (ol_location_is_folder(model->url))
-        return open_folder(model, request);
-    if (ol_location_ends_with(model->url, ".json"))
-        return open_index(model, model->url, request);
-
-    objlane_status status = open_file(model, request);
-    if (status != OBJLANE_ERR_NOT_FOUND || ol_location_is_web(model->url) || request->version_id ||
-        request->if_match || ol_location_ends_with(model->url, OL_SHARD_SUFFIX))
+    ol_error tried = {0};
+    objlane_status status = open_file(model, &model->access.fields);
+    ol_error_keep(&tried, status);
+    bool may_be_folder = status == OBJLANE_ERR_NOT_FOUND || status == OBJLANE_ERR_DENIED;
+    bool has_index = may_be_folder && ol_index_is_found(usual_index);
+    status = ol_error_raise(&tried);
+    ol_error_clear(&tried);
+    if (!has_index && status != OBJLANE_ERR_NOT_FOUND)
         return status;
     ol_shard_free(&model->shards[0]);
     free(model->shards);
     model->shards = NULL;
     model->shard_count = 0;
-    return open_folder(model, request);
+    return has_index ? follow_index(model, usual_index) : open_folder(model, usual_index);
+}
+
+/* Asking for the usual index at once saves the round trips that would lead to it. */
+static objlane_status open_possible_folder(objlane_tensors *model)
+{
+    char *index_url = NULL;
+    ol_index_read usual_index = {0};
+    objlane_status status = ol_location_inside(model->url, OL_USUAL_INDEX, &index_url);
+    if (status == OBJLANE_OK) {
+        if (ol_location_is_remote(model->url))
+            (void)ol_index_start(model->client, index_url, &model->access.fields, &usual_index);
+        status = ol_location_is_folder(model->url) ? open_folder(model, &usual_index)
+                                                   : open_file_or_folder(model, &usual_index);
+    }
+    ol_index_read_free(&usual_index);
+    free(index_url);
+    return status;
+}
+
+static objlane_status open_any(objlane_tensors *model, const objlane_request *request)
+{
+    const char *url = model->url;
+    bool is_web = ol_location_is_web(url);
+    bool has_version = request->version_id || request->if_match;
+    if (ol_location_is_folder(url) && is_web)
+        return ol_fail(OBJLANE_ERR_INVALID, "%s cannot be listed; name a file or an index in it",
+                       ol_location_label(url).text);
+    if (ol_location_is_folder(url) && has_version)
+        return ol_fail(OBJLANE_ERR_INVALID, "%s is a folder, which has no version or ETag", url);
+    if (ol_location_is_folder(url))
+        return open_possible_folder(model);
+    if (ol_location_ends_with(url, ".json"))
+        return open_index(model, url, request);
+    return is_web || has_version || ol_location_ends_with(url, OL_SHARD_SUFFIX)
+               ? open_file(model, request)
+               : open_possible_folder(model);
 }
 
 objlane_status objlane_tensors_open(objlane_client *client, const char *url,

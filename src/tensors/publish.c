@@ -68,12 +68,10 @@ static objlane_request access_of(const ol_publication *self)
 }
 
 /* An old index that cannot be read only means that its shards stay. */
-static objlane_status note_replaced(ol_publication *self)
+static objlane_status note_replaced(ol_publication *self, ol_index_read *old_index)
 {
-    objlane_request request = access_of(self);
-    request.customer_key = self->request.fields.customer_key;
     ol_pairs weights;
-    bool is_read = ol_index_fetch(self->client, self->index_url, &request, &weights) == OBJLANE_OK;
+    bool is_read = ol_index_finish(old_index, &weights) == OBJLANE_OK;
     objlane_status status = OBJLANE_OK;
     for (size_t i = 0; is_read && i < weights.count && status == OBJLANE_OK; i++)
         status = ol_names_set(self->replaced, weights.items[i].value, 0);
@@ -115,11 +113,12 @@ static bool is_any_name_in(const ol_publication *self, const json_t *names)
 
 /* `folder` is NULL if these credentials may not list it. A condition on the index suggests a race
  * with another save, which would see the same names free. */
-static objlane_status choose_names(ol_publication *self, const ol_folder *folder)
+static objlane_status choose_names(ol_publication *self, const ol_folder *folder,
+                                   ol_index_read *old_index)
 {
     const objlane_request *request = &self->request.fields;
     bool is_create_only = request->flags & OBJLANE_CREATE_ONLY;
-    objlane_status status = note_replaced(self);
+    objlane_status status = note_replaced(self, old_index);
     if (status == OBJLANE_OK && is_create_only && json_object_size(self->replaced) > 0)
         return ol_fail(OBJLANE_ERR_EXISTS, "%s exists already", self->index_url);
     if (status == OBJLANE_OK)
@@ -137,13 +136,18 @@ static objlane_status choose_names(ol_publication *self, const ol_folder *folder
 static objlane_status survey(ol_publication *self)
 {
     objlane_request request = access_of(self);
+    request.customer_key = self->request.fields.customer_key;
     ol_folder folder = {0};
     char *folder_url = NULL;
-    objlane_status status = ol_location_beside(self->index_url, "", &folder_url);
+    ol_index_read old_index;
+    objlane_status status = ol_index_start(self->client, self->index_url, &request, &old_index);
+    if (status == OBJLANE_OK)
+        status = ol_location_beside(self->index_url, "", &folder_url);
     if (status == OBJLANE_OK)
         status = ol_folder_list(self->client, folder_url, &request, &folder);
     if (status == OBJLANE_OK || status == OBJLANE_ERR_DENIED)
-        status = choose_names(self, status == OBJLANE_OK ? &folder : NULL);
+        status = choose_names(self, status == OBJLANE_OK ? &folder : NULL, &old_index);
+    ol_index_read_free(&old_index);
     ol_folder_free(&folder);
     free(folder_url);
     return status;

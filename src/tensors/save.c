@@ -121,6 +121,11 @@ objlane_status objlane_tensors_save(objlane_client *client, const char *url,
     objlane_save_options chosen;
     objlane_status status = ol_sized_read(&chosen, sizeof chosen, options, "objlane_save_options");
     objlane_tensors_job *started = NULL;
+    /* Such a file would be taken for a folder or an index, and could not be opened. */
+    if (status == OBJLANE_OK && chosen.shard_size == 0 &&
+        (ol_location_is_folder(url) || ol_location_ends_with(url, ".json")))
+        status = ol_fail(OBJLANE_ERR_INVALID,
+                         "%s names a folder or an index; name a file, or give a shard size", url);
     if (status == OBJLANE_OK)
         status = start_job(client, url, tensors, count, &chosen, &started);
     return ol_job_hand_over(started, status, job);

@@ -82,6 +82,11 @@ objlane_status ol_runs_plan(const objlane_tensor *tensor, const objlane_slice *s
     return OBJLANE_OK;
 }
 
+uint64_t ol_runs_start(const ol_runs *runs, uint64_t run)
+{
+    return run_start(runs, cut_stride(runs), run) / 8;
+}
+
 void ol_runs_write(const ol_runs *runs, uint64_t offset, void *memory, objlane_extent *extents)
 {
     uint64_t stride = runs->count ? cut_stride(runs) : 0;

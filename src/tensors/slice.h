@@ -16,6 +16,9 @@ typedef struct ol_runs {
 objlane_status ol_runs_plan(const objlane_tensor *tensor, const objlane_slice *slices,
                             size_t slice_count, ol_runs *runs);
 
+/* Where a run starts, in bytes from the start of the tensor. */
+uint64_t ol_runs_start(const ol_runs *runs, uint64_t run);
+
 /* Fills runs->count extents, for a tensor at `offset` whose slice lands at `memory`. */
 void ol_runs_write(const ol_runs *runs, uint64_t offset, void *memory, objlane_extent *extents);
 

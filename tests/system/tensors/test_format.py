@@ -42,9 +42,17 @@ ODD_HEADERS = [
 ]
 
 
+def is_ambiguous(content):
+    """Whether two entries of one name differ, which only the reference library lets pass."""
+    (length,) = struct.unpack_from("<Q", content)
+    entries = json.loads(content[8 : 8 + length], object_pairs_hook=tuple)
+    last = dict(entries)
+    return any(entry != last[name] for name, entry in entries)
+
+
 @pytest.fixture(scope="module")
 def reference():
-    """Gives what the reference library reads from a file's bytes, or None if it refuses."""
+    """Gives what the reference library reads from a file's bytes, or None if it is to be refused."""
     try:
         import safetensors
     except ImportError:
@@ -54,6 +62,8 @@ def reference():
         try:
             found = safetensors.deserialize(content)
         except safetensors.SafetensorError:
+            return None
+        if is_ambiguous(content):
             return None
         return digest({name: (t["dtype"], t["shape"], bytes(t["data"])) for name, t in found})
 
@@ -136,6 +146,12 @@ def test_a_saved_file_is_the_reference_librarys_byte_for_byte(driver, tmp_path):
     (tmp_path / "in").write_bytes(save(arrays, {"format": "np"}))
     driver("-o", tmp_path / "out", tmp_path / "in")
     assert (tmp_path / "out").read_bytes() == (tmp_path / "in").read_bytes()
+
+
+@pytest.mark.parametrize("first", ['"I8",[1],[0,1]', '"U8",[],[0,1]', '"U8",[1],[1,2]'])
+def test_a_name_given_twice_and_differently_is_refused(driver, tmp_path, first):
+    (tmp_path / "f").write_bytes(framed(f'{{"a":[{first}],"b":["U8",[1],[1,2]],"a":{ONE}}}', b"xy"))
+    assert '"a" is given twice' in driver(tmp_path / "f", status="corrupt")["message"]
 
 
 def test_an_unknown_dtype_is_named(driver, tmp_path):

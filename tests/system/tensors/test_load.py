@@ -12,6 +12,7 @@ from support import faults
 from support.safetensors_files import digest, file_of, framed, index_of, tensor
 
 INDEX = "model.safetensors.index.json"
+FILE = "f.safetensors"
 SHARDS = {
     f"model-0000{n}-of-00003.safetensors": {f"{n}.{i}": tensor("F32", 64, 64) for i in range(20)}
     for n in (1, 2, 3)
@@ -84,9 +85,9 @@ def test_an_index_over_http(driver, server):
 
 def test_messages_keep_a_presigned_query_secret(driver, server):
     server.public = True
-    server.put("f", b"not a model")
-    message = driver(server.http_url("f") + "?signature=secret", status="corrupt")["message"]
-    assert server.http_url("f") in message
+    server.put(FILE, b"not a model")
+    message = driver(server.http_url(FILE) + "?signature=secret", status="corrupt")["message"]
+    assert server.http_url(FILE) in message
     assert "secret" not in message
 
 
@@ -167,22 +168,51 @@ def test_headers_come_together_and_each_shard_in_one_verified_request(driver, se
     assert report["done"] == report["total"] == sum(len(file_of(part)) for part in SHARDS.values())
 
 
+@pytest.mark.parametrize("folder", ["m", "m/"])
+def test_a_folder_with_an_index_opens_in_two_round_trips(driver, server, folder):
+    put_model(server)
+    together = threading.Barrier(2, timeout=60)
+
+    def meet(_request, serve):
+        together.wait()
+        return serve()
+
+    server.on("*", meet, times=2)
+    assert driver(server.url(folder))["tensors"] == digest(MODEL)
+    assert {request.key for request in server.log[2:]} == {f"m/{name}" for name in SHARDS}
+
+
+@pytest.mark.parametrize("folder", ["m", "m/"])
+def test_a_folder_with_an_index_needs_no_right_to_list(driver, server, folder):
+    denied = faults.error(403, "AccessDenied")
+    server.on("*", denied, when=lambda request: request.key not in server.store.objects)
+    assert "AccessDenied" in driver(server.url(folder), status="denied")["message"]
+    put_model(server)
+    assert driver(server.url(folder))["tensors"] == digest(MODEL)
+
+
+def test_a_file_comes_before_a_folder_of_its_name(driver, server):
+    put_model(server)
+    tensors = {"x": tensor("U8", 1)}
+    assert driver(server.put("m", file_of(tensors)))["tensors"] == digest(tensors)
+
+
 def test_a_long_header_takes_one_more_request(driver, server):
-    url = server.put("f", file_of(MODEL, {"long": "x" * 300_000}))
+    url = server.put(FILE, file_of(MODEL, {"long": "x" * 300_000}))
     assert driver(url)["tensors"] == digest(MODEL)
     assert len(ranges(server)) == 3
 
 
 def test_a_server_that_ignores_ranges_gives_whole_files_only(driver, server):
     server.on("GetObject", faults.ignore("range"))
-    server.put("f", file_of(MODEL))
-    assert driver(server.http_url("f"))["tensors"] == digest(MODEL)
-    driver("-t", "2.1", server.http_url("f"), status="server")
+    server.put(FILE, file_of(MODEL))
+    assert driver(server.http_url(FILE))["tensors"] == digest(MODEL)
+    driver("-t", "2.1", server.http_url(FILE), status="server")
 
 
 def test_damaged_data_is_refused(driver, server):
     server.on("GetObject", faults.corrupt_reply, skip=1)
-    driver(server.put("f", file_of(MODEL)), status="corrupt")
+    driver(server.put(FILE, file_of(MODEL)), status="corrupt")
 
 
 @pytest.mark.parametrize("targets", [[], ["-t", "1.3"]])
@@ -197,11 +227,11 @@ def test_a_file_replaced_after_the_open(driver, place, targets):
 def test_without_an_etag_the_header_is_compared(driver, server, etag):
     server.public = True
     server.on("GetObject", faults.set_headers({"ETag": etag}))
-    server.put("f", file_of(MODEL))
-    assert driver(server.http_url("f"))["tensors"] == digest(MODEL)
+    server.put(FILE, file_of(MODEL))
+    assert driver(server.http_url(FILE))["tensors"] == digest(MODEL)
     swapped = file_of(dict(reversed(MODEL.items())))
-    arguments = "-p", "-t", "1.3", server.http_url("f")
-    report = driver.interrupted(*arguments, meanwhile=lambda: server.put("f", swapped))
+    arguments = "-p", "-t", "1.3", server.http_url(FILE)
+    report = driver.interrupted(*arguments, meanwhile=lambda: server.put(FILE, swapped))
     assert report["status"] == "changed"
 
 
@@ -220,23 +250,41 @@ def test_empty_scalar_and_unaligned_tensors(driver, server):
     urls = [server.put(f"f{n}", file_of(tensors, padding=" " * n)) for n in range(8)]
     assert [report["tensors"] for report in driver.each(*urls)] == [digest(tensors)] * 8
     server.forget()
-    assert driver(server.put("f", file_of({"a": empty})))["tensors"] == digest({"a": empty})
+    assert driver(server.put(FILE, file_of({"a": empty})))["tensors"] == digest({"a": empty})
     assert len(server.log) == 1
 
 
 def test_rows_fetch_only_their_bytes(driver, server):
     content = file_of({"w": tensor("F32", 1000, 256)})
     start = len(content) - 900 * 1024
-    report = driver("-t", "w@100:300", server.put("f", content))
+    report = driver("-t", "w@100:300", server.put(FILE, content))
     assert report["tensors"]["w"][2:] == [200 * 1024, zlib.crc32(content[start:][: 200 * 1024])]
     assert ranges(server)[1:] == [(start, start + 200 * 1024 - 1)]
 
 
-def test_columns_are_not_a_request_for_each_row(driver, server):
-    weight = tensor("U8", 2000, 1024)
-    columns = b"".join(weight[2][row * 1024 + 256 : row * 1024 + 512] for row in range(2000))
-    report = driver("-t", "w@0:2000,256:512", server.put("f", file_of({"w": weight})))
-    assert report["tensors"]["w"][2:] == [len(columns), zlib.crc32(columns)]
+def test_rows_of_neighbouring_tensors_fetch_only_their_bytes(driver, server):
+    tensors = {name: tensor("U8", 4, 100) for name in "abcd"}
+    content = file_of(tensors)
+    start = len(content) - 1600
+    arguments = "-t", "a@1:2", "-t", "b@2:4", "-t", "c", "-t", "d@1:2", "-t", "a@3:4"
+    report = driver(*arguments, server.put(FILE, content))
+    wanted = [(100, 200), (600, 800), (800, 1200), (1300, 1400), (300, 400)]
+    assert [entry[4] for entry in report["listed"]] == [
+        zlib.crc32(content[start + first : start + end]) for first, end in wanted
+    ]
+    asked = [(first - start, last + 1 - start) for first, last in sorted(ranges(server)[1:])]
+    assert asked == [(100, 200), (300, 400), (600, 1200), (1300, 1400)]
+
+
+@pytest.mark.parametrize(("rows", "width"), [(2000, 1024), (24, 300_000), (8, 1 << 20)])
+@pytest.mark.parametrize("starts", [[256], [700, 0]])
+def test_columns_are_not_a_request_for_each_row(driver, server, rows, width, starts):
+    weight = tensor("U8", rows, width)
+    arguments = [word for at in starts for word in ("-t", f"w@0:{rows},{at}:{at + 256}")]
+    report = driver(*arguments, server.put(FILE, file_of({"w": weight})))
+    for entry, at in zip(report["listed"], starts, strict=True):
+        columns = b"".join(weight[2][i : i + 256] for i in range(at, rows * width, width))
+        assert entry[3:] == [len(columns), zlib.crc32(columns)]
     assert len(server.log) <= 4
 
 
