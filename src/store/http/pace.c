@@ -12,9 +12,10 @@
 /* A connection below 4 MB/s is taken as a full link, however steady it is. */
 #define SLOWEST_TIME_PER_BYTE 250.0
 
-/* About what a request costs a thread. */
+/* About what a request costs a thread, in nanoseconds. Too low a guess takes our own slowness for
+ * the link's. */
 #define WORK_PER_REQUEST 80000.0
-#define WORK_PER_BYTE 0.3
+#define WORK_PER_BYTE 0.45
 
 #define ROOMY_SLOWDOWN 1.5
 #define CROWDED_SLOWDOWN 3.0
