@@ -6,7 +6,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from support.faults import corrupt_reply
+from support.faults import Gate, corrupt_reply
 from support.scripted import ScriptedServer
 from support.store import crc_header
 
@@ -25,6 +25,15 @@ def serve_with_stated_checksum(request, serve):
     return reply
 
 
+def serve_with_halt(request, serve):
+    """A GET of "halting" stops halfway. "halted" waits for that, and "resume" ends it."""
+    if request.key.endswith("halted"):
+        halt.await_arrival()
+    elif request.key.endswith("resume"):
+        halt.open()
+    return halt.midway(request, serve) if request.method == "GET" else serve()
+
+
 def keep_no_checksums(request, serve):
     """Computing them takes a package that a GPU machine may lack."""
     if request.key.startswith("large-"):
@@ -36,8 +45,11 @@ def keep_no_checksums(request, serve):
     return serve()
 
 
+halt = Gate()
 with ScriptedServer() as server:
     server.public = True
+    halting = ("halting", "halted", "resume")
+    server.on("GetObject HeadObject", serve_with_halt, when=lambda r: r.key.endswith(halting))
     server.on("*", keep_no_checksums)
     print(server.endpoint, server.access_key, server.secret_key, server.url(), flush=True)
     sys.stdin.read()

@@ -166,6 +166,32 @@ TEST(a_transfer_behind_a_held_stream_can_be_cancelled)
     }
 }
 
+static void signal_server(const char *key)
+{
+    objlane_object *object = NULL;
+    assert_int_equal(objlane_stat(client, url_of(HTTP, key), NULL, &object), OBJLANE_ERR_NOT_FOUND);
+}
+
+/* The first half waits in host memory, and the second is read from the socket into slots. */
+TEST(a_stream_may_let_go_in_the_middle_of_a_large_body)
+{
+    const size_t size = 3 * OL_MIB + 1;
+    char *bytes = new_pattern(PAGEABLE, size, 1);
+    char *device = new_memory(DEVICE, size);
+    const char *url = new_object(HTTP, "halting", bytes, size);
+    gate held = hold(stream);
+    queue_fill(stream, device, 9, size);
+    objlane_operation *get = start_get(url, device, size, (objlane_request){.stream = stream});
+    signal_server("halted");
+    assert_int_equal(objlane_wait(get, 30, NULL), OBJLANE_PENDING);
+    let_go(held);
+    assert_cuda(cu.cuStreamSynchronize(stream));
+    assert_int_equal(objlane_wait(get, 10, NULL), OBJLANE_PENDING);
+    signal_server("resume");
+    assert_ok(join(get));
+    assert_holds(device, bytes, size);
+}
+
 /* A slot that is reused before its copy has run would put one tensor's bytes in another. */
 TEST(a_hundred_tensors_survive_the_smallest_pool_and_slow_copies)
 {
@@ -256,6 +282,7 @@ GROUP(transfers, ENTRY(objects_reach_the_gpu_and_go_back),
       ENTRY(a_put_follows_the_default_stream_on_request),
       ENTRY(nothing_touches_the_memory_after_a_cancel),
       ENTRY(a_transfer_behind_a_held_stream_can_be_cancelled),
+      ENTRY(a_stream_may_let_go_in_the_middle_of_a_large_body),
       ENTRY(a_hundred_tensors_survive_the_smallest_pool_and_slow_copies),
       ENTRY(a_driver_failure_fails_the_transfer_and_stores_nothing),
       ENTRY(an_object_may_be_larger_than_4_gib));
