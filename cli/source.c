@@ -119,7 +119,7 @@ bool source_start_read(source *from, piece *part, objlane_operation **operation)
 
 bool source_end_read(source *from, piece *part, const objlane_result *result)
 {
-    /* With no ETag to hold it to, the size is the only sign of a new version. */
+    /* With no ETag to hold it to, the size is the first sign of a new version. */
     if (from->object && result->object_size != UNKNOWN_SIZE &&
         result->object_size != from->object->size)
         return fail_source(from, strdup("the object changed while it was being read"));
@@ -130,8 +130,22 @@ bool source_end_read(source *from, piece *part, const objlane_result *result)
     return true;
 }
 
+/* With no ETag, only the time shows that the pieces came from two versions of one size. */
+static bool check_time(const source *from)
+{
+    objlane_object *now = NULL;
+    bool ok = succeeded(objlane_stat(from->run->client, from->url, &from->request, &now)) &&
+              (now->modified == from->object->modified ||
+               fail_source(from, strdup("the object changed while it was being read")));
+    objlane_object_free(now);
+    return ok;
+}
+
 bool source_check(source *from, const piece *part)
 {
+    bool ends_several = part->is_last && part->offset > 0 && !from->input.is_open;
+    if (ends_several && !*from->object->etag && !check_time(from))
+        return false;
     if (from->joined_kind == OBJLANE_CHECKSUM_NONE)
         return true;
     from->joined =

@@ -71,6 +71,23 @@ def test_an_object_replaced_meanwhile(cli, server, destination, hidden):
     assert re.search(rb"changed|ETag", cli("cp", url, destination, status=1).stderr)
 
 
+def test_an_object_with_no_etag_replaced_by_one_of_its_size(cli, server, destination):
+    url = server.put("key", noise(LARGE), checksum=None)
+    headers = {"ETag": None}
+
+    def replace(request, serve):
+        server.put("key", bytes(LARGE), checksum=None)
+        headers["Last-Modified"] = "Mon, 10 Sep 2001 00:00:00 GMT"
+        return faults.set_headers(headers)(request, serve)
+
+    server.on("GetObject", replace, when=in_last_window)
+    server.on("HeadObject GetObject", faults.set_headers(headers))
+    assert b"changed" in cli("cp", url, destination, status=1).stderr
+    server.forget()
+    server.on("*", faults.set_headers(headers))
+    assert cli("cp", url, "-").stdout == bytes(LARGE)
+
+
 def test_a_refused_part(cli, server):
     server.on("UploadPart", faults.error(403, "AccessDenied"), when=lambda r: r.part_number > 1)
     result = cli("cp", "-", server.put("old", b"old"), input=noise(LARGE), status=1)
