@@ -15,6 +15,7 @@
 
 /* A fast connection is through this as quickly as a distant one is through the above. */
 #define LARGEST_NEAR_PART (64 * OL_MIB)
+#define NEAR_PARTS_PER_CONNECTION 4
 
 /* Reading through a gap this small costs less than another request. */
 #define LARGEST_GAP (256 * OL_KIB)
@@ -51,12 +52,16 @@ static uint64_t next_part_size(const ol_get *get)
         return operation->rdma_size;
     if (get->is_whole && !get->is_pinned && operation->plan.end <= LARGEST_PART)
         return operation->plan.end;
-    uint64_t share = ol_plan_remaining(&operation->plan) / ol_scheduler_window(operation);
+    unsigned window = ol_scheduler_window(operation);
+    uint64_t share = ol_round_up(ol_plan_remaining(&operation->plan) / window, OL_MIB);
     const ol_pace *pace = ol_scheduler_pace(operation);
-    uint64_t largest = LARGEST_PART;
-    if (pace && atomic_load(&pace->is_near) && !atomic_load(&operation->is_gated))
-        largest = ol_clamp(share / 2, LARGEST_PART, LARGEST_NEAR_PART);
-    return ol_round_up(ol_clamp(share, SMALLEST_PART, largest), OL_MIB);
+    if (!pace || !atomic_load(&pace->is_near) || atomic_load(&operation->is_gated))
+        return ol_clamp(share, SMALLEST_PART, LARGEST_PART);
+    /* Near the store, what a request costs the server matters more than an even finish. */
+    uint64_t smallest =
+        ol_round_up(operation->plan.bytes / window / NEAR_PARTS_PER_CONNECTION, OL_MIB);
+    return ol_clamp(share, ol_clamp(smallest, SMALLEST_PART, LARGEST_NEAR_PART / 2),
+                    LARGEST_NEAR_PART);
 }
 
 static bool may_cut(const ol_get *get)

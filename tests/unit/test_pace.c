@@ -54,7 +54,7 @@ static unsigned settled_window(const network *link)
 static void the_window_suits_the_link(void **state)
 {
     (void)state;
-    assert_in_range(settled_window(&cloud), 300, MOST);
+    assert_in_range(settled_window(&cloud), 288, MOST);
     /* Loopback, a rack with slow connections, and a home line. */
     assert_in_range(settled_window(&(network){200 * OL_MICROSECOND, 3, 30}), LEAST, 2 * LEAST);
     assert_in_range(settled_window(&(network){OL_MILLISECOND, 0.1, 10}), 100, 200);

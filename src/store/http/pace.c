@@ -101,7 +101,8 @@ static void adjust_window(ol_pace *pace, const ol_pace_sample *sample, uint64_t 
     double slowdown = lower((double)sample->duration / ideal, 2 * CROWDED_SLOWDOWN);
     pace->slowdown += (slowdown - pace->slowdown) / (2 * SETTLED_SAMPLES);
     double work = WORK_PER_REQUEST + WORK_PER_BYTE * (double)sample->bytes;
-    double enough = higher(pace->threads * ideal / work, pace->least);
+    /* A whole number for each thread, or some would carry twice what the others do. */
+    double enough = higher(pace->threads * (unsigned)lower(ideal / work, pace->most), pace->least);
 
     double window = pace->exact_window;
     bool has_room = pace->slowdown < ROOMY_SLOWDOWN || window < pace->least;
