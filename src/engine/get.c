@@ -14,8 +14,8 @@
 #define LARGEST_PART (16 * OL_MIB)
 
 /* A fast connection is through this as quickly as a distant one is through the above. */
-#define LARGEST_NEAR_PART (64 * OL_MIB)
-#define NEAR_PARTS_PER_CONNECTION 4
+#define LARGEST_FAST_PART (64 * OL_MIB)
+#define FAST_PARTS_PER_CONNECTION 4
 
 /* Reading through a gap this small costs less than another request. */
 #define LARGEST_GAP (256 * OL_KIB)
@@ -55,13 +55,13 @@ static uint64_t next_part_size(const ol_get *get)
     unsigned window = ol_scheduler_window(operation);
     uint64_t share = ol_round_up(ol_plan_remaining(&operation->plan) / window, OL_MIB);
     const ol_pace *pace = ol_scheduler_pace(operation);
-    if (!pace || !atomic_load(&pace->is_near) || atomic_load(&operation->is_gated))
+    if (!pace || !atomic_load(&pace->is_fast) || atomic_load(&operation->is_gated))
         return ol_clamp(share, SMALLEST_PART, LARGEST_PART);
-    /* Near the store, what a request costs the server matters more than an even finish. */
+    /* On fast connections, what a request costs the server matters more than an even finish. */
     uint64_t smallest =
-        ol_round_up(operation->plan.bytes / window / NEAR_PARTS_PER_CONNECTION, OL_MIB);
-    return ol_clamp(share, ol_clamp(smallest, SMALLEST_PART, LARGEST_NEAR_PART / 2),
-                    LARGEST_NEAR_PART);
+        ol_round_up(operation->plan.bytes / window / FAST_PARTS_PER_CONNECTION, OL_MIB);
+    return ol_clamp(share, ol_clamp(smallest, SMALLEST_PART, LARGEST_FAST_PART / 2),
+                    LARGEST_FAST_PART);
 }
 
 static bool may_cut(const ol_get *get)

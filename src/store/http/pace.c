@@ -12,6 +12,9 @@
 /* A connection below 4 MB/s is taken as a full link, however steady it is. */
 #define SLOWEST_TIME_PER_BYTE 250.0
 
+/* 200 MB/s, which is twice what a cloud store gives one connection. */
+#define FAST_TIME_PER_BYTE 5.0
+
 /* About what a request costs a thread, in nanoseconds. Too low a guess takes our own slowness for
  * the link's. */
 #define WORK_PER_REQUEST 80000.0
@@ -80,7 +83,7 @@ void ol_pace_note_reply(ol_pace *pace, uint64_t latency)
     if (!pace->has_heard_reply && latency >= DISTANT_LATENCY && pace->throttled_at == 0)
         set_window(pace, higher(pace->exact_window, DISTANT_WINDOW));
     if (!pace->has_heard_reply)
-        atomic_store(&pace->is_near, latency < DISTANT_LATENCY);
+        pace->is_near = latency < DISTANT_LATENCY;
     pace->has_heard_reply = true;
     pace->hedge_allowance = lower(pace->hedge_allowance + HEDGES_PER_REQUEST, MOST_HEDGES_SAVED);
     pthread_mutex_unlock(&pace->lock);
@@ -127,6 +130,8 @@ static void learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
         add_to_mean(&pace->time_per_byte,
                     (double)(sample->duration - sample->latency) / (double)sample->bytes);
     adjust_window(pace, sample, now);
+    atomic_store(&pace->is_fast, pace->is_near && pace->time_per_byte.samples > 0 &&
+                                     pace->time_per_byte.best < FAST_TIME_PER_BYTE);
 }
 
 void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
@@ -134,7 +139,7 @@ void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
     pthread_mutex_lock(&pace->lock);
     /* The first round pays for starting threads and pinning memory. Near the store that dwarfs the
      * requests, and would pass for a slow link that needs many connections. */
-    if (atomic_load(&pace->is_near) && pace->cold_samples < pace->least)
+    if (pace->is_near && pace->cold_samples < pace->least)
         pace->cold_samples++;
     else
         learn(pace, sample, now);

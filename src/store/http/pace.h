@@ -33,7 +33,7 @@ typedef struct ol_pace {
     double least;
     double most;
     atomic_uint window;
-    atomic_bool is_near; /* the store's first reply came quickly */
+    atomic_bool is_fast; /* the store is near, and its connections are quick */
     atomic_bool is_full; /* work is waiting for the window; set by whoever schedules it */
 
     pthread_mutex_t lock; /* guards the rest */
@@ -44,6 +44,7 @@ typedef struct ol_pace {
     uint64_t last_sample_at;
     uint64_t throttled_at;
     bool has_heard_reply;
+    bool is_near; /* that first reply came quickly */
     unsigned cold_samples;
     double hedge_allowance;
 } ol_pace;
