@@ -11,8 +11,10 @@
 #define DEFAULT_STAGING_BYTES (256 * OL_MIB)
 #define LEAST_STAGING_BYTES OL_MIB
 
-/* A queue that has finished nothing for this long is held up by stalled tasks. */
+/* A queue that has finished nothing for this long is held up by stalled tasks. It then lets other
+ * operations in, but slowly, since the cause may be a store that is overloaded. */
 #define STALLED_AFTER (200 * OL_MILLISECOND)
+#define STALLED_ADMISSION_INTERVAL (20 * OL_MILLISECOND)
 
 enum {
     MOST_THREADS = 64,
@@ -297,8 +299,12 @@ static void start_task(objlane_operation *operation)
         return;
     }
     queue *own = queue_of(operation);
-    if (own->running++ == 0)
+    if (own->running == 0)
         own->moved_at = ol_now();
+    else if (own->running >= 2 * ol_scheduler_window(operation))
+        own->moved_at =
+            ol_max(own->moved_at, ol_now() - STALLED_AFTER + STALLED_ADMISSION_INTERVAL);
+    own->running++;
     operation->running++;
     operation->has_started = true;
     from->loads[index]++;
