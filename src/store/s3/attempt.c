@@ -117,8 +117,8 @@ static objlane_status acquire_credentials(ol_call *call)
 {
     ol_credentials_release(call->credentials);
     call->credentials = NULL;
-    if (call->target->url.scheme != OL_SCHEME_S3 && call->remote->settings)
-        return OBJLANE_OK;
+    if (call->target->url.scheme != OL_SCHEME_S3)
+        return call->remote->settings ? OBJLANE_OK : ol_error_raise(&call->remote->unusable);
     objlane_status status = ol_error_raise(&call->remote->unusable);
     if (status != OBJLANE_OK || call->remote->settings->anonymous)
         return status;
