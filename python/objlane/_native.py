@@ -252,6 +252,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "objlane_progress": (None, _P, _P, _P),
     "objlane_cancel": (None, _P),
     "objlane_operation_free": (None, _P),
+    "objlane_checksum_memory": (c_int, _P, c_int, _P, c_uint64, _P),
     "objlane_tensors_open": (c_int, _P, c_char_p, _P, _P),
     "objlane_tensors_close": (None, _P),
     "objlane_tensors_describe": (POINTER(TensorsInfo), _P),

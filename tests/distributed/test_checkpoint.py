@@ -5,6 +5,7 @@ import io
 import pickle
 import threading
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from torch.distributed.checkpoint._extension import ZStandard
 
 import objlane
 from objlane.torch.checkpoint import Reader, Writer, _download, _upload
-from support import faults
+from support import faults, python_process
 from support.checkpoint_ranks import assert_same
 from support.needs import missing
 
@@ -202,6 +203,46 @@ def test_the_state_may_change_once_async_save_returns(device, tmp_path, snapshot
     assert_same(loaded(Reader(tmp_path), odd_state(2)), odd_state(1))
 
 
+def test_overlapping_saves_of_one_writer_keep_their_folders(tmp_path):
+    writer, together = Writer("unused"), threading.Barrier(2, timeout=60)
+
+    class MeetingPlanner(dcp.DefaultSavePlanner):
+        def create_local_plan(self):
+            together.wait()
+            return super().create_local_plan()
+
+    def save(step):
+        options = {"checkpoint_id": tmp_path / str(step), "planner": MeetingPlanner()}
+        return dcp.async_save({"step": step}, storage_writer=writer, **options)
+
+    for saving in save(1), save(2):
+        saving.result()
+    for step in 1, 2:
+        assert loaded(Reader(tmp_path / str(step)), {"step": 0}) == {"step": step}
+
+
+def test_an_async_save_outlives_the_end_of_the_script(tmp_path):
+    dcp.save({"w": torch.zeros(3)}, storage_writer=Writer(tmp_path))
+    script = """
+        import sys, threading, time, torch, torch.distributed.checkpoint as dcp
+        from objlane.torch.checkpoint import Writer
+
+        class LatePlanner(dcp.DefaultSavePlanner):
+            def create_local_plan(self):
+                while not threading._SHUTTING_DOWN:
+                    time.sleep(0.01)
+                time.sleep(0.1)
+                return super().create_local_plan()
+
+        state = {"w": torch.ones(3)}
+        dcp.async_save(state, storage_writer=Writer(sys.argv[1]), planner=LatePlanner())
+    """
+    env = {"PYTHONPATH": str(Path(objlane.__file__).parents[1]), "PYTHONWARNINGS": "ignore"}
+    python_process.run(script, tmp_path, env=env)
+    assert loaded(Reader(tmp_path), {"w": torch.zeros(3)})["w"].tolist() == [1, 1, 1]
+    assert len(list(tmp_path.glob("*.distcp"))) == 1
+
+
 @pytest.mark.gpu
 def test_saves_and_loads_follow_the_current_stream(tmp_path):
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -268,6 +309,20 @@ def test_a_failed_save_leaves_the_old_checkpoint(server, refused):
     server.on("PutObject", faults.error(403, "AccessDenied"), when=refused)
     assert isinstance(failure_of(dcp.save, odd_state(2), storage_writer=writer), PermissionError)
     assert contents(server) == old
+
+
+@pytest.mark.parametrize("stalls", [1, 2])
+def test_a_file_that_stalls_is_sent_once_more(server, stalls):
+    url = server.url("run")
+    server.on("PutObject", faults.Gate().before, times=stalls)
+    writer = Writer(url, client=objlane.Client(timeout=1, max_attempts=1))
+    if stalls == 1:
+        dcp.save(odd_state(1), storage_writer=writer)
+        assert_same(loaded(Reader(url), odd_state(2)), odd_state(1))
+    else:
+        error = failure_of(dcp.save, odd_state(1), storage_writer=writer)
+        assert isinstance(error, TimeoutError | objlane.UncertainError)
+        assert not contents(server)
 
 
 def test_overwrite_false(server):

@@ -61,7 +61,7 @@ def test_structs_and_constants(include):
 
 def test_prototypes(include):
     header = subprocess.check_output(["cc", "-E", "-P", include / "objlane.h"], text=True)
-    scalars = {"void": None, "size_t": ctypes.c_size_t}
+    scalars = {"void": None, "size_t": ctypes.c_size_t, "uint64_t": ctypes.c_uint64}
 
     def expected(declaration):
         return "*" if "*" in declaration else scalars.get(declaration.split()[0], ctypes.c_int)

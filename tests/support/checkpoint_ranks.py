@@ -191,8 +191,7 @@ def fail_together(url):
 
 def save_and_stop_node(url, seed, rows, node):
     """Rank 0 kills the process `node` when some of its bytes are sent and most are not."""
-    # MinIO keeps a dead node's lock on an upload for a minute or two.
-    client = objlane.Client(timeout=SECONDS)
+    client = objlane.Client()
     sent_at_stop = []
 
     def sent():

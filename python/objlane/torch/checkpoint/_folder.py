@@ -25,14 +25,14 @@ class Folder:
         for name in options:
             if name in _FOR_ONE_OBJECT or name not in RequestOptions.__annotations__:
                 raise TypeError(f"{name} is not an option of a checkpoint")
-        self.move_to(url)
-        self.options = options
-        self._client = client
-
-    def move_to(self, url: Url) -> None:
         if not os.fspath(url):
             raise ValueError("the checkpoint's URL is empty")
         self.url = os.fsdecode(url)
+        self.options = options
+        self._client = client
+
+    def moved_to(self, url: Url) -> "Folder":
+        return Folder(url, self._client, self.options)
 
     @property
     def client(self) -> Client:

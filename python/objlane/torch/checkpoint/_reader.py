@@ -44,7 +44,7 @@ class Reader(StorageReader):
 
     def reset(self, checkpoint_id: Url | None = None) -> None:
         if checkpoint_id:
-            self._folder.move_to(checkpoint_id)
+            self._folder = self._folder.moved_to(checkpoint_id)
         self._load_id = str(uuid.uuid4())
         self._places: dict[Any, Any] = {}
         self._digest = b""  # of the metadata that this rank read

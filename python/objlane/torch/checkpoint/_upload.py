@@ -5,7 +5,7 @@ import ctypes
 import io
 import logging
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -29,12 +29,25 @@ _logger = logging.getLogger("objlane")
 _Content = torch.Tensor | memoryview
 
 
+class _Pool(concurrent.futures.ThreadPoolExecutor):
+    """Once the script has ended a pool takes no work, but an async_save must still finish."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().submit(fn, *args, **kwargs)
+        except RuntimeError as error:
+            if not str(error).startswith("cannot schedule"):
+                raise
+        done: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        done.set_result(fn(*args, **kwargs))
+        return done
+
+
 def _crc32(client: Client, tensor: torch.Tensor) -> int:
     if not torch.serialization.get_crc32_options():
         return 0
     session, value = client._session(), ctypes.c_uint64()
-    memory = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_uint64(tensor.nbytes)
-    arguments = _CRC32, *memory, ctypes.byref(value)
+    arguments = _CRC32, tensor.data_ptr(), tensor.nbytes, ctypes.byref(value)
     check(session.library.objlane_checksum_memory(session.handle, *arguments))
     return value.value
 
@@ -78,7 +91,7 @@ def remove_quietly(folder: Folder, names: Sequence[str]) -> None:
     def remove(name: str) -> None:
         client.remove(folder.file(name), **folder.options)
 
-    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+    with _Pool(16) as pool:
         try:
             list(pool.map(remove, names))
         except Exception as error:
@@ -93,10 +106,11 @@ class Upload:
         # Not taken from the plan, which a planner may cache from one save to the next.
         self._tag = uuid.uuid4().hex
         self._puts: dict[str, Future] = {}
+        self._pieces: dict[str, list[Any]] = {}  # of the files that may still be sent again
 
     def _start_file(
         self, number: int, contents: list[tuple[WriteItem, _Content]], ready: list[torch.cuda.Event]
-    ) -> tuple[Future, list[WriteResult]]:
+    ) -> tuple[str, list[WriteResult]]:
         for event in ready:
             event.synchronize()
         name = f"__{self._rank}_{number}.{self._tag}.distcp"
@@ -113,9 +127,32 @@ class Upload:
                 pieces.append(content)
             results.append(WriteResult(item.index, length, _StorageInfo(name, offset, length)))
             offset += length
-        put = self._client.start_put(self._folder.file(name), pieces, **self._folder.options)
-        self._puts[name] = put
-        return put, results
+        self._pieces[name] = pieces
+        self._start_put(name, pieces)
+        return name, results
+
+    def _start_put(self, name: str, pieces: list[Any]) -> None:
+        folder = self._folder
+        self._puts[name] = self._client.start_put(folder.file(name), pieces, **folder.options)
+
+    def _finish(self, names: Sequence[str]) -> None:
+        """Sends a file that stalled once more, which is safe as no one else writes its name.
+
+        A cluster that has lost a node keeps that node's uploads locked, and takes new ones.
+        """
+        running: dict[Any, str] = {self._puts[name]: name for name in names}
+        resent = []
+        for put in concurrent.futures.as_completed(running):
+            name = running[put]
+            pieces = self._pieces.pop(name, None)
+            if pieces and isinstance(put.exception(), TimeoutError | UncertainError):
+                _logger.warning("sending %s again: %s", name, put.exception())
+                self._start_put(name, pieces)
+                resent.append(name)
+            else:
+                put.result()
+        if resent:
+            self._finish(resent)
 
     def _send(
         self, items: Sequence[WriteItem], planner: SavePlanner, pool: concurrent.futures.Executor
@@ -129,10 +166,9 @@ class Upload:
             if copied:
                 holding.append((files[-1], copied))
             while sum(size for _, size in holding) > SCRATCH_BYTES:
-                holding.pop(0)[0].result()[0].result()
+                self._finish([holding.pop(0)[0].result()[0]])
         started = [file.result() for file in files]
-        for put in concurrent.futures.as_completed(put for put, _ in started):
-            put.result()
+        self._finish([name for name, _ in started])
         return [result for _, results in started for result in results]
 
     def _discard(self) -> None:
@@ -144,7 +180,7 @@ class Upload:
 
     def run(self, items: Sequence[WriteItem], planner: SavePlanner) -> list[WriteResult]:
         """After a failure nothing touches the tensors, and the files are removed."""
-        pool = concurrent.futures.ThreadPoolExecutor(_CRC_THREADS, "objlane-checkpoint")
+        pool = _Pool(_CRC_THREADS, "objlane-checkpoint")
         try:
             return self._send(items, planner, pool)
         except BaseException:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import pickle
 import re
+import threading
 import typing
 import uuid
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,16 @@ if TYPE_CHECKING:
 _DATA_FILE = re.compile(rb"__\d+_\d+(?:\.[0-9a-f]{32})?\.distcp")
 
 
+class _ThisThread(threading.local):
+    """A save runs on one thread, and keeps its folder when the writer is given the next."""
+
+    named: Folder | None = None  # for the save that is about to begin
+    folder: Folder | None = None  # of the save under way
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ThisThread, ()
+
+
 class Writer(StorageWriter, AsyncStager):
     """Saves to an s3:// URL or a path, all or nothing: dcp.save(state, storage_writer=Writer(url)).
 
@@ -50,6 +61,7 @@ class Writer(StorageWriter, AsyncStager):
         if snapshot not in typing.get_args(_snapshot.Place):
             raise ValueError(f'snapshot is {snapshot!r}, and not "auto", "device" or "host"')
         self._folder = Folder(url, client, options)
+        self._thread = _ThisThread()
         self._overwrite = overwrite
         self._snapshot = snapshot
         self._rank = 0
@@ -59,13 +71,17 @@ class Writer(StorageWriter, AsyncStager):
     def checkpoint_id(self) -> str:
         return self._folder.url
 
+    @property
+    def _destination(self) -> Folder:
+        return self._thread.folder or self._folder
+
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Url) -> bool:
         return is_supported(checkpoint_id)
 
     def reset(self, checkpoint_id: Url | None = None) -> None:
         if checkpoint_id:
-            self._folder.move_to(checkpoint_id)
+            self._folder = self._thread.named = self._folder.moved_to(checkpoint_id)
         self._save_id = str(uuid.uuid4())
 
     def storage_meta(self) -> StorageMeta:
@@ -85,12 +101,13 @@ class Writer(StorageWriter, AsyncStager):
         if not kwargs.get("use_collectives", True):
             raise ValueError("with use_collectives=False a save could not be all or nothing")
         self._rank = kwargs.get("rank") or 0
+        self._thread.folder, self._thread.named = self._thread.named or self._folder, None
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
-        folder = self._folder
+        folder = self._destination
         if not self._overwrite and folder.client.exists(folder.file(METADATA), **folder.options):
             raise FileExistsError(errno.EEXIST, f"{folder.url} already holds a checkpoint")
         return plans
@@ -99,21 +116,21 @@ class Writer(StorageWriter, AsyncStager):
         self, plan: SavePlan, planner: SavePlanner
     ) -> torch.futures.Future[list[WriteResult]]:
         done: torch.futures.Future[list[WriteResult]] = torch.futures.Future()
-        done.set_result(Upload(self._folder, self._rank).run(plan.items, planner))
+        done.set_result(Upload(self._destination, self._rank).run(plan.items, planner))
         return done
 
     def _replaced_files(self) -> set[str]:
         """Found by their names in the old metadata, so that a save unpickles nothing."""
         try:
-            return {name.decode() for name in _DATA_FILE.findall(self._folder.read(METADATA))}
+            return {name.decode() for name in _DATA_FILE.findall(self._destination.read(METADATA))}
         except (OSError, ValueError):
             return set()
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
-        folder = self._folder
+        folder = self._destination
         places = {result.index: result.storage_data for each in results for result in each}
         metadata.storage_data = places
-        metadata.storage_meta = self.storage_meta()
+        metadata.storage_meta = StorageMeta(checkpoint_id=folder.url, save_id=self._save_id)
         metadata.version = CURRENT_DCP_VERSION
         written = {place.relative_path for place in places.values()}
         replaced = self._replaced_files() - written if self._overwrite else set()
