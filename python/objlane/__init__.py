@@ -24,3 +24,7 @@ __all__ = [
     "ThrottledError",
     "UncertainError",
 ]
+
+# Tracebacks and pickles then name these as users do, and not by a private module.
+for _error in ChangedError, CorruptError, RangeError, ThrottledError, UncertainError:
+    _error.__module__ = __name__

@@ -100,6 +100,16 @@ def test_a_shard_replaced_meanwhile_fails_every_rank(ranks, server):
     assert [type(error) for error in errors] == [objlane.ChangedError] * 4
 
 
+@pytest.mark.parametrize("key", ["m.safetensors", "m.json"])
+def test_a_version_is_that_of_the_file_or_the_index(ranks, server, key):
+    server.store.keeps_versions = True
+    write = objlane.torch.save_model_files if key == "m.json" else objlane.torch.save_file
+    write(TENSORS, server.url(key))
+    options = {"version_id": server.store.objects[key].version}
+    url = server.put(key, b"replaced")
+    assert ranks.run(torch_models.load_with_options, url, options) == [digest(TENSORS)] * 4
+
+
 def test_a_server_without_etags_is_refused(ranks, server):
     url = save(server)
     server.on("*", faults.set_headers({"ETag": None}))

@@ -200,6 +200,28 @@ def test_a_module_loads_in_place_with_its_ties(path, save):
     assert digest(module.state_dict()) == digest(saved.state_dict()) == digest(other.state_dict())
 
 
+def test_a_view_that_repeats_elements_does_not_stand_for_its_storage(path):
+    module, values = torch.nn.Module(), torch.arange(4.0)
+    module.register_buffer("repeated", values[:2].expand(2, 2))
+    module.register_buffer("rest", values[2:])
+    objlane.torch.save_model(module, path)
+    assert digest(reference.load_file(path)) == digest(module.state_dict())
+
+
+def test_a_file_that_could_not_be_opened_is_not_saved(server):
+    for key in "folder/", "tensors.json":
+        with pytest.raises(ValueError, match="names a folder or an index"):
+            objlane.torch.save_file(TENSORS, server.url(key))
+    assert not server.log
+
+
+def test_only_the_current_stream_can_be_followed(url):
+    with pytest.raises(TypeError, match="current stream"):
+        objlane.torch.load_model_files(url, options={"stream": 5})
+    with pytest.raises(TypeError, match="current stream"):
+        objlane.torch.save_model_files(TENSORS, url, options={"stream": 5})
+
+
 def test_tied_names_that_are_both_stored_load_as_in_pytorch(path):
     state = {
         name: torch.rand_like(t.float()).to(t.dtype) for name, t in Tied().state_dict().items()

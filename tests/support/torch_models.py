@@ -62,6 +62,10 @@ def load_names_shared(dist, url, names_of_rank):
     return digest(objlane.torch.load_model_files(url, names=names, group=dist.group.WORLD))
 
 
+def load_with_options(dist, url, options):
+    return digest(objlane.torch.load_model_files(url, group=dist.group.WORLD, options=options))
+
+
 def load_by_rank(dist, urls):
     return digest(objlane.torch.load_model_files(urls[dist.get_rank()], group=dist.group.WORLD))
 

@@ -50,6 +50,8 @@ def _open(
         views = team.gather_objects((encode(url), entries))
         if any(named != views[0][0] for named, _ in views):
             raise ValueError("the ranks of the group were given different URLs")
+        if any(encode(entry.url) != encode(url) for entry in views[0][1]):
+            options = {**options, "version_id": None}  # it is the index's
         yield Shared(team, session, views[0][1], options)
 
 

@@ -36,7 +36,11 @@ def _storage(tensor: Any) -> Hashable:
 
 
 def _fills_storage(tensor: Any) -> bool:
-    return _has_memory(tensor) and tensor.nbytes == tensor.untyped_storage().nbytes()
+    if not _has_memory(tensor) or tensor.nbytes != tensor.untyped_storage().nbytes():
+        return False
+    # An expanded view can have the right size and yet leave elements out.
+    by_stride = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    return bool(tensor.permute(by_stride).is_contiguous())
 
 
 def overlapping(tensors: Mapping[str, torch.Tensor]) -> list[list[str]]:

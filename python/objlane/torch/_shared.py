@@ -20,12 +20,12 @@ import torch
 import torch.distributed as dist
 
 from .._memory import Span, span_of
-from .._options import RequestOptions, encode, make_request
+from .._options import RequestOptions, encode
 from .._session import Session, stop
 from .._transfers import Batch, Transfer
 from ._format import Entry
 from ._progress import Report
-from ._stored import Placer
+from ._stored import Placer, model_request
 
 _SHARES_AHEAD = 4
 _LARGEST_SHARE = 128 << 20
@@ -192,8 +192,7 @@ class Shared:
         first = turn.first + self._team.rank * turn.share
         pieces = run.pieces(first, first + turn.share)
         files = [list(group) for _, group in itertools.groupby(pieces, lambda p: p.entry.url)]
-        # The slot is this class's own, so it follows the current stream whatever the options say.
-        request = make_request({**self._options, "stream": None, "version_id": None})
+        request = model_request(self._options)
         batch = Batch(self._session, request, len(files))
         fetches.append(_Fetch(slot, batch, len(files)))
         address, _, owner, stream = span_of(slot, writable=True)

@@ -63,9 +63,16 @@ class _Job(Work):
         self.library.objlane_tensors_job_free(handle)
 
 
+def model_request(options: RequestOptions) -> native.Request:
+    """On another stream, a transfer could overtake PyTorch's own use of the memory."""
+    if options.get("stream") is not None:
+        raise TypeError("objlane.torch follows the current stream; use torch.cuda.stream()")
+    return make_request(options)
+
+
 def _request_for(tensors: Sequence[torch.Tensor], options: RequestOptions) -> Any:
-    request = make_request(options)
-    request.stream = request.stream or stream_before(tensors)
+    request = model_request(options)
+    request.stream = stream_before(tensors)
     return ctypes.pointer(request)
 
 
@@ -75,7 +82,7 @@ class Stored:
     def __init__(self, session: Session, url: Url, options: RequestOptions) -> None:
         self._session, self._options = session, options
         self._library, self._handle = session.library, ctypes.c_void_p()
-        arguments = encode(url), ctypes.byref(make_request(options)), ctypes.byref(self._handle)
+        arguments = encode(url), ctypes.byref(model_request(options)), ctypes.byref(self._handle)
         interruptible(
             lambda: check(self._library.objlane_tensors_open(self._session.handle, *arguments))
         )

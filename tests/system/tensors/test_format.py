@@ -52,7 +52,7 @@ def is_ambiguous(content):
 
 @pytest.fixture(scope="module")
 def reference():
-    """Gives what the reference library reads from a file's bytes, or None if it is to be refused."""
+    """Gives what the reference library reads from a file's bytes, or None for one to refuse."""
     try:
         import safetensors
     except ImportError:
