@@ -7,10 +7,11 @@
 #include "memory/mover.h"
 #include "memory/reaper.h"
 
-/* Read-only once the buffer is known to its client, but for the count and the chore. */
+/* Read-only once the buffer is known to its client, but for the atomics and the chore. */
 struct objlane_buffer {
     objlane_client *client; /* borrowed */
     atomic_size_t references;
+    atomic_bool is_released;
     ol_place place;
     uint64_t size;
     uint32_t flags;

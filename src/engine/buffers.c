@@ -290,6 +290,9 @@ void objlane_buffer_release(objlane_buffer *buffer)
     if (!buffer || ol_client_check(buffer->client) != OBJLANE_OK)
         return;
     forget(buffer);
+    /* Now, since other references may outlast the caller's use of the memory. */
+    atomic_store(&buffer->is_released, true);
+    ol_rdma_forget(buffer->client, buffer);
     if (buffer->block)
         ol_scopes_outlive(buffer);
     ol_buffer_drop_here(buffer);

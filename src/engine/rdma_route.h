@@ -103,6 +103,11 @@ uint64_t ol_rdma_random(void);
 
 typedef struct ol_bounce ol_bounce;
 
+enum {
+    OL_RDMA_STAMPS = 16,
+    OL_RDMA_LEAST_STAMPED = OL_RDMA_STAMPS * sizeof(uint64_t) /* shorter windows get none */
+};
+
 /* A range of the object, as one run of memory that an adapter can reach. */
 typedef struct ol_rdma_window {
     ol_cursor range;
@@ -111,12 +116,9 @@ typedef struct ol_rdma_window {
     ol_region *region; /* owned; in the caller's memory, or in the bounce buffer */
     ol_bounce *bounce; /* owned, or NULL */
     uint64_t stamp;
+    bool has_covered;
+    uint64_t covered[OL_RDMA_STAMPS]; /* what the stamps replaced, while the server is untried */
 } ol_rdma_window;
-
-/* Shorter windows cannot be stamped. */
-enum {
-    OL_RDMA_LEAST_STAMPED = 128
-};
 
 /* A get's window may cover only the start of `range`, and is stamped. A put's holds all of its
  * bytes. Close the window whatever the status. */

@@ -4,16 +4,12 @@
 #include <string.h>
 
 #include "base/thread.h"
-#include "engine/buffers.h"
+#include "engine/buffer.h"
 #include "engine/rdma_route.h"
 #include "rdma/gpu.h"
 
 /* Neighbours shorter than this share a request through a bounce buffer. */
 #define LEAST_OWN_RUN (256 * OL_KIB)
-
-enum {
-    STAMPS = OL_RDMA_LEAST_STAMPED / sizeof(uint64_t)
-};
 
 struct ol_bounce {
     ol_link link;
@@ -27,8 +23,9 @@ struct ol_bounce {
 
 static void free_bounce(ol_bounce *bounce)
 {
-    if (bounce)
-        objlane_buffer_release(bounce->buffer);
+    if (bounce->is_pinned)
+        atomic_fetch_sub(&bounce->buffer->client->counters.pinned_bytes, bounce->size);
+    objlane_buffer_release(bounce->buffer);
     free(bounce);
 }
 
@@ -38,15 +35,18 @@ void ol_rdma_free_bounces(ol_rdma *rdma)
         free_bounce(OL_CONTAINER_OF(link, ol_bounce, link));
 }
 
-static objlane_status make_bounce(objlane_client *client, uint64_t size, bool is_pinned,
+/* Pinning opens a GPU, so it is done through one that the transfer uses anyway. */
+static objlane_status make_bounce(objlane_client *client, uint64_t size, int device,
                                   ol_bounce **bounce)
 {
+    bool is_pinned = device != OL_HOST;
     ol_bounce *made = calloc(1, sizeof *made);
     if (!made)
         return ol_fail_no_memory();
     objlane_buffer_options options = {.struct_size = sizeof options,
                                       .memory =
-                                          is_pinned ? OBJLANE_MEMORY_PINNED : OBJLANE_MEMORY_HOST};
+                                          is_pinned ? OBJLANE_MEMORY_PINNED : OBJLANE_MEMORY_HOST,
+                                      .device = is_pinned ? device : 0};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_status status = objlane_buffer_allocate(client, size, &options, &made->buffer);
     if (status == OBJLANE_OK)
@@ -58,6 +58,7 @@ static objlane_status make_bounce(objlane_client *client, uint64_t size, bool is
     made->data = info.data;
     made->size = size;
     made->is_pinned = is_pinned;
+    ol_count(&client->counters.pinned_bytes, is_pinned ? size : 0);
     *bounce = made;
     return OBJLANE_OK;
 }
@@ -105,7 +106,8 @@ static objlane_status borrow_bounce(const ol_rdma_job *job, uint64_t length, ol_
         return ol_fail(OBJLANE_ERR_UNSUPPORTED, "the memory cannot be registered in one piece, and "
                                                 "exceeds a quarter of staging_bytes");
     uint64_t size = ol_min(ol_round_up(length, OL_RDMA_SAFE_SIZE), rdma->bounce_budget);
-    bool is_pinned = job->task->operation->plan.device != OL_HOST;
+    int device = job->task->operation->plan.device;
+    bool is_pinned = device != OL_HOST;
     ol_link evicted;
     ol_list_init(&evicted);
     objlane_status status = OBJLANE_OK;
@@ -119,7 +121,7 @@ static objlane_status borrow_bounce(const ol_rdma_job *job, uint64_t length, ol_
         free_bounce(OL_CONTAINER_OF(link, ol_bounce, link));
     if (status != OBJLANE_OK || *bounce)
         return status;
-    status = make_bounce(job->client, size, is_pinned, bounce);
+    status = make_bounce(job->client, size, device, bounce);
     if (status != OBJLANE_OK)
         return_bounce(rdma, NULL, size);
     return status;
@@ -189,25 +191,38 @@ objlane_status ol_rdma_window_read(const ol_rdma_job *job, const ol_rdma_window 
 /* ---- Stamps: random words from end to end of a get's window, which its bytes must replace ---- */
 
 static objlane_status copy_stamps(const ol_rdma_job *job, const ol_rdma_window *window,
-                                  uint64_t stamps[STAMPS], bool to_window)
+                                  uint64_t stamps[OL_RDMA_STAMPS], bool to_window)
 {
-    objlane_span places[STAMPS];
-    for (size_t i = 0; i < STAMPS; i++) {
-        uint64_t offset = (window->length - sizeof *stamps) * i / (STAMPS - 1);
+    objlane_span places[OL_RDMA_STAMPS];
+    for (size_t i = 0; i < OL_RDMA_STAMPS; i++) {
+        uint64_t offset = (window->length - sizeof *stamps) * i / (OL_RDMA_STAMPS - 1);
         places[i] = (objlane_span){(char *)window->region->memory + offset, sizeof *stamps};
     }
-    return copy_spans(job, places, STAMPS, &(objlane_span){stamps, STAMPS * sizeof *stamps}, 1,
-                      to_window);
+    return copy_spans(job, places, OL_RDMA_STAMPS,
+                      &(objlane_span){stamps, OL_RDMA_STAMPS * sizeof *stamps}, 1, to_window);
 }
 
 static objlane_status stamp(const ol_rdma_job *job, ol_rdma_window *window)
 {
-    uint64_t stamps[STAMPS];
+    uint64_t stamps[OL_RDMA_STAMPS];
     window->stamp = ol_rdma_random();
-    for (size_t i = 0; i < STAMPS; i++)
+    for (size_t i = 0; i < OL_RDMA_STAMPS; i++)
         stamps[i] = window->stamp;
-    return window->length < OL_RDMA_LEAST_STAMPED ? OBJLANE_OK
-                                                  : copy_stamps(job, window, stamps, true);
+    if (window->length < OL_RDMA_LEAST_STAMPED)
+        return OBJLANE_OK;
+    window->has_covered = job->explores && !window->bounce &&
+                          copy_stamps(job, window, window->covered, false) == OBJLANE_OK;
+    return copy_stamps(job, window, stamps, true);
+}
+
+/* So that a server without RDMA leaves the caller's memory as it was. */
+static void unstamp(const ol_rdma_job *job, ol_rdma_window *window, objlane_status cause)
+{
+    ol_error kept = {0};
+    ol_error_keep(&kept, cause);
+    (void)copy_stamps(job, window, window->covered, true);
+    (void)ol_error_raise(&kept);
+    ol_error_clear(&kept);
 }
 
 ol_rdma_verdict ol_rdma_window_check(const ol_rdma_job *job, const ol_rdma_window *window)
@@ -216,9 +231,9 @@ ol_rdma_verdict ol_rdma_window_check(const ol_rdma_job *job, const ol_rdma_windo
     objlane_status status = device == OL_HOST ? OBJLANE_OK : ol_gpu_flush_inbound(device);
     if (status != OBJLANE_OK || window->length < OL_RDMA_LEAST_STAMPED)
         return ol_rdma_local(status);
-    uint64_t found[STAMPS];
+    uint64_t found[OL_RDMA_STAMPS];
     status = copy_stamps(job, window, found, false);
-    for (size_t i = 0; status == OBJLANE_OK && i < STAMPS; i++) {
+    for (size_t i = 0; status == OBJLANE_OK && i < OL_RDMA_STAMPS; i++) {
         if (found[i] == window->stamp)
             return ol_rdma_fail(OL_RDMA_UNTRUE, OBJLANE_ERR_SERVER,
                                 "the server reported success, but its bytes did not arrive; check "
@@ -314,17 +329,28 @@ objlane_status ol_rdma_window_open(const ol_rdma_job *job, const ol_cursor *rang
     return status == OBJLANE_OK && is_get ? stamp(job, window) : status;
 }
 
+/* The buffer may be released at any moment, and must then have no region left. */
+static void keep_region(const ol_rdma_job *job, ol_region *region)
+{
+    const objlane_buffer *buffer = region->buffer;
+    ol_region_keep(job->rdma->fabric, region);
+    if (atomic_load(&buffer->is_released))
+        ol_rdma_forget(job->client, buffer);
+}
+
 ol_rdma_verdict ol_rdma_window_close(const ol_rdma_job *job, ol_rdma_window *window,
                                      ol_rdma_verdict verdict)
 {
     ol_region *region = window->region;
     if (verdict.outcome == OL_RDMA_DONE && region && region->buffer && region->registration) {
-        ol_region_keep(job->rdma->fabric, region);
+        keep_region(job, region);
     } else if (region) {
         /* A server that lied about being done may still be at work. */
         verdict = ol_rdma_distrust(region, verdict,
                                    verdict.outcome == OL_RDMA_UNTRUE ||
                                        (verdict.outcome == OL_RDMA_FAILED && region->registration));
+        if (window->has_covered && verdict.outcome != OL_RDMA_DONE)
+            unstamp(job, window, verdict.status);
         ol_region_close(region);
     }
     if (window->bounce)

@@ -35,6 +35,7 @@ set_target_properties(standin_mlx5 PROPERTIES OUTPUT_NAME mlx5 SOVERSION 1
 
 file(GLOB sources CONFIGURE_DEPENDS guest/*.c)
 add_executable(guest_tests ${sources} gateway/http.c)
+target_compile_definitions(guest_tests PRIVATE HAS_KERNEL=$<BOOL:${OBJLANE_HAS_KERNEL}>)
 target_link_libraries(guest_tests PRIVATE cuobjclientwrapper PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
 
 add_custom_target(rdma_guest DEPENDS gateway guest_tests objlane_cli standin_cuda standin_mlx5)

@@ -199,6 +199,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority)
 {
     (void)priority;
+    (void)standin_note_call(__func__);
     if (!(flags & CU_STREAM_NON_BLOCKING) && is_library(CALLER))
         standin_abort("libobjlane makes a stream that waits for the legacy stream");
     return cuStreamCreate(stream, flags);

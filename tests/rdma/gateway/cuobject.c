@@ -269,11 +269,11 @@ bool serve_cuobject(message *request, message *reply)
     } else {
         printf("key %" PRIx32 "\nsize %zu\n", t.client.key, t.size);
         t.fault = next_fault();
-        if (suffers(&t, "pause"))
+        if (suffers(&t, "pause") || suffers(&t, "pause-then-write-again"))
             stall();
         if (!interfere(&t, is_put ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, reply))
             *reply = is_put ? serve_put(&t, request) : serve_get(&t, request);
-        if (suffers(&t, "write-again"))
+        if (suffers(&t, "write-again") || suffers(&t, "pause-then-write-again"))
             leave_for_later(&t);
     }
     leave_client(&t);

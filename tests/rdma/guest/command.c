@@ -41,6 +41,17 @@ static void command_bench_goes_by_rdma(void **state)
     assert_contains(RUN("bench", "get", SOURCE), "\"route\": \"rdma\"");
 }
 
+/* A context takes memory on its GPU, so the driver is made to refuse a second one. */
+static void command_bench_opens_only_its_own_gpu(void **state)
+{
+    (void)state;
+    start_gateway("server=cuobject");
+    setenv("STANDIN_CUDA_FAIL", "cuDevicePrimaryCtxRetain:1:2", 1);
+    const char *report = RUN("bench", "get", SOURCE, "--device", "cuda:1");
+    unsetenv("STANDIN_CUDA_FAIL");
+    assert_contains(report, "\"route\": \"rdma\"");
+}
+
 /* Larger than one request, to a server with Ceph's default limit. */
 static void command_cp_goes_by_rdma(void **state)
 {
@@ -62,6 +73,7 @@ static void command_cp_goes_by_rdma(void **state)
 const test_case command_cases[] = {
     CASE(command_doctor_reads_by_rdma),
     CASE(command_bench_goes_by_rdma),
+    CASE(command_bench_opens_only_its_own_gpu),
     CASE(command_cp_goes_by_rdma),
     {0},
 };

@@ -131,6 +131,29 @@ static void get_leaves_no_way_into(void **state)
     assert_memory_equal(memory, pattern, SIZE);
 }
 
+/* The token keeps the buffer itself alive, as a queued copy would. */
+static void get_leaves_no_way_into_a_buffer_released(void **state)
+{
+    bool is_early = ((const row *)*state)->reason != NULL;
+    objlane_buffer *buffer = NULL;
+    objlane_operation *get = NULL;
+    const char *token = NULL;
+    start("fault=pause-then-write-again after=1", OBJLANE_RDMA_REQUIRE);
+    ok(objlane_buffer_register(client, memory, SIZE, NULL, &buffer));
+    ok(objlane_token_get(client, memory, 1, OBJLANE_DIRECTION_PUT, NULL, &token));
+    ok(get_into(memory, 0, SIZE));
+    ok(objlane_start_get(client, SOURCE, &(objlane_extent){0, SIZE, memory}, 1, NULL, &get));
+    await_event("stalled");
+    objlane_buffer_release(is_early ? buffer : NULL);
+    release_stall();
+    ok(objlane_wait(get, OBJLANE_FOREVER, NULL));
+    objlane_operation_free(get);
+    objlane_buffer_release(is_early ? NULL : buffer);
+    ok(objlane_get(client, SOURCE, NULL, 0, NULL, NULL));
+    assert_int_equal(events("late-refused"), 1);
+    assert_memory_equal(memory, pattern, SIZE);
+}
+
 /* ---- Servers without RDMA ---- */
 
 static void get_falls_back_and_remembers(void **state)
@@ -154,8 +177,10 @@ static void get_falls_back_and_remembers(void **state)
     assert_int_equal(counters().rdma_fallbacks, 2);
 
     connect_client(OBJLANE_RDMA_REQUIRE);
+    memset(memory, 7, SIZE);
     expect(OBJLANE_ERR_UNSUPPORTED, get_into(memory, 0, SIZE));
     assert_contains(objlane_last_error(), server->reason);
+    assert_true(is_filled_with(memory, SIZE, 7));
 }
 
 static void get_through_a_mixed_balancer(void **state)
@@ -317,6 +342,8 @@ const test_case get_cases[] = {
     CASE(get_reuses_only_the_registration_of_a_buffer),
     WITH(get_leaves_no_way_into, "plain memory", "fault=write-again after=1", NULL),
     WITH(get_leaves_no_way_into, "a released buffer", "fault=write-again after=1", "buffer"),
+    WITH(get_leaves_no_way_into_a_buffer_released, "during it", NULL, "early"),
+    WITH(get_leaves_no_way_into_a_buffer_released, "after it", NULL, NULL),
     WITH(get_falls_back_and_remembers, "real MinIO", NULL, "ignores RDMA tokens"),
     WITH(get_falls_back_and_remembers, "declining", "server=declining", "declined"),
     WITH(get_falls_back_and_remembers, "noobaa-off", "server=noobaa-off", "S3RdmaNotSupported"),

@@ -30,17 +30,22 @@ static void allow_peer_access(void *address)
 }
 
 /* The client releases it. */
-static char *allocate(int device, bool has_peer_memory)
+static char *allocate_sized(int device, bool has_peer_memory, uint64_t size)
 {
     objlane_buffer_options where = {
         .struct_size = sizeof where, .memory = OBJLANE_MEMORY_DEVICE, .device = device};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_buffer *buffer = NULL;
-    ok(objlane_buffer_allocate(client, ALLOCATION, &where, &buffer));
+    ok(objlane_buffer_allocate(client, size, &where, &buffer));
     ok(objlane_buffer_describe(buffer, &info));
     if (has_peer_memory)
         allow_peer_access(info.data);
     return info.data;
+}
+
+static char *allocate(int device, bool has_peer_memory)
+{
+    return allocate_sized(device, has_peer_memory, ALLOCATION);
 }
 
 static void copy(void *to, const void *from, uint64_t length)
@@ -70,6 +75,40 @@ static void gpu_memory_goes_both_ways(void **state)
     assert_target_is_pattern(SIZE);
     assert_int_equal(was_logged("bounce buffer"), !path->has_peer_memory);
     assert_int_equal(STANDIN(standin_device_waits)(), device_waits);
+    assert_int_equal(counters().pinned_bytes, 8 * MIB);
+}
+
+/* It is the room, and not the object, whose size leaves the checksum to the GPU. */
+static void gpu_sums_what_rdma_brought(void **state)
+{
+    const row *path = *state;
+    const uint64_t room = 128 * MIB;
+    rdma_options.max_request_size = 128 * KIB;
+    options.threads = 1; /* so that the ranges go in order */
+    request.flags = OBJLANE_WHOLE_OBJECT;
+    start(path->gateway, OBJLANE_RDMA_AUTO);
+    char *device_memory = allocate_sized(1, path->has_peer_memory, room);
+    uint64_t launches = STANDIN(standin_calls)("cuStreamCreateWithPriority");
+    ok(get_into(device_memory, 0, room));
+    assert_true(result.verified);
+    assert_int_equal(result.rdma_bytes, strstr(path->gateway, "gets=") ? 128 * KIB : SIZE);
+    assert_holds_pattern(device_memory, 0, SIZE);
+    assert_int_equal(STANDIN(standin_calls)("cuStreamCreateWithPriority") - launches, HAS_KERNEL);
+    if (strstr(path->gateway, "fault=corrupt"))
+        expect(OBJLANE_ERR_CORRUPT, get_into(device_memory, 0, room));
+    ok(get_into(device_memory, 0, room));
+    assert_int_equal(result.staged_bytes, SIZE);
+    assert_holds_pattern(device_memory, 0, SIZE);
+}
+
+static void gpu_memory_is_unchanged_by_a_refusal(void **state)
+{
+    (void)state;
+    connect_client(OBJLANE_RDMA_REQUIRE);
+    char *device_memory = allocate(0, true);
+    copy(device_memory, pattern + 1, SIZE);
+    expect(OBJLANE_ERR_UNSUPPORTED, get_into(device_memory, 0, SIZE));
+    assert_holds_pattern(device_memory, 1, SIZE);
 }
 
 static void gpu_extents_span_devices_and_the_host(void **state)
@@ -157,6 +196,10 @@ const test_case gpu_cases[] = {
     ROW(gpu_memory_goes_both_ways, "peer memory", row, true, "server=cuobject"),
     ROW(gpu_memory_goes_both_ways, "pinned, hipobj", row, false, "server=hipobj"),
     ROW(gpu_memory_goes_both_ways, "peer memory, hipobj", row, true, "server=hipobj"),
+    ROW(gpu_sums_what_rdma_brought, "pinned", row, false, "fault=corrupt after=2"),
+    ROW(gpu_sums_what_rdma_brought, "peer memory", row, true, "fault=corrupt after=2"),
+    ROW(gpu_sums_what_rdma_brought, "in part", row, true, "gets=CP"),
+    CASE(gpu_memory_is_unchanged_by_a_refusal),
     CASE(gpu_extents_span_devices_and_the_host),
     ROW(gpu_get_is_not_fooled_by_old_bytes, "pinned", row, false, NULL),
     ROW(gpu_get_is_not_fooled_by_old_bytes, "peer memory", row, true, NULL),
