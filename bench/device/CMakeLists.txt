@@ -7,3 +7,6 @@ add_dependencies(bench_programs bench_device)
 add_executable(bench_device_checksum checksum.c)
 target_link_libraries(bench_device_checksum PRIVATE bench_common objlane)
 add_dependencies(bench_programs bench_device_checksum)
+
+# The cuBLAS example times itself.
+add_dependencies(bench_programs examples)

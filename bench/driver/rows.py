@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import subprocess
 from collections.abc import Callable, Sequence
 
 from .contenders import BareCurl, Contender, Objlane, PinnedCopy, words
@@ -228,6 +229,36 @@ def scale(bench: Bench) -> None:
         bench.at_most(f"{what} x10: resident size", resident_growth(*tenfold(bench, what, job)), 10)
 
 
+def device(bench: Bench) -> None:
+    """copies, scopes, checksums and the cuBLAS example, on the first GPU"""
+    plan = bench.plan
+    if not plan.on_gpu:
+        bench.row.skipped = "it needs a GPU"
+        return
+    commands: list[list[object]] = [
+        [plan.programs / "device/bench_device"],
+        [plan.programs / "device/bench_device_checksum", f"size={plan.size}"],
+    ]
+    if (matmul := plan.programs.parent / "examples/scopes/matmul").exists():
+        commands.append([matmul, bench.origins.folder / "matrices"])
+    else:
+        bench.row.notes.append("skipped: the example, since the build found no cuBLAS")
+    for command in commands:
+        try:
+            ended = subprocess.run(
+                list(map(str, command)),
+                capture_output=True,
+                text=True,
+                timeout=plan.timeout * plan.runs,
+                check=False,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise BenchError(str(error)) from None
+        bench.row.notes += ended.stdout.splitlines()
+        if ended.returncode != 0:
+            raise BenchError(f"{command[0]}: {ended.stderr.strip()}")
+
+
 DEFAULT_ROWS = [nginx, file, minio, put, memory, tls, cloud, cloud_put]
-DEFAULT_ROWS += [objects, objects_put, ranges, scale]
+DEFAULT_ROWS += [objects, objects_put, ranges, scale, device]
 OTHER_ROWS = [cloud_objects, cloud_ranges]
