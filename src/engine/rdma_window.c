@@ -349,7 +349,8 @@ ol_rdma_verdict ol_rdma_window_close(const ol_rdma_job *job, ol_rdma_window *win
         verdict = ol_rdma_distrust(region, verdict,
                                    verdict.outcome == OL_RDMA_UNTRUE ||
                                        (verdict.outcome == OL_RDMA_FAILED && region->registration));
-        if (window->has_covered && verdict.outcome != OL_RDMA_DONE)
+        if (window->has_covered && verdict.outcome != OL_RDMA_DONE &&
+            verdict.outcome != OL_RDMA_FATAL)
             unstamp(job, window, verdict.status);
         ol_region_close(region);
     }

@@ -103,6 +103,14 @@ static bool overlap(const ol_region *a, const ol_region *b)
            (uintptr_t)b->memory < (uintptr_t)a->memory + a->length;
 }
 
+/* Under the lock. */
+static void close_kept(ol_fabric *fabric, ol_link *link)
+{
+    ol_list_remove(link);
+    fabric->kept_count--;
+    ol_region_close(region_of(link));
+}
+
 /* Regions in the way are closed, so that a byte is kept at most once for each direction. */
 static ol_region *take_kept(ol_fabric *fabric, const ol_region *wanted)
 {
@@ -126,6 +134,21 @@ static ol_region *take_kept(ol_fabric *fabric, const ol_region *wanted)
     return found;
 }
 
+/* After a failed registration, closes the kept regions that may be why, and says whether there were
+ * any. libcuobjclient registers an address only once, whatever the direction. */
+static bool make_way(ol_fabric *fabric, const ol_region *wanted, objlane_status cause)
+{
+    pthread_mutex_lock(&fabric->kept_lock);
+    size_t count = fabric->kept_count;
+    OL_LIST_EACH (link, &fabric->kept) {
+        if (cause == OBJLANE_ERR_NO_MEMORY || overlap(region_of(link), wanted))
+            close_kept(fabric, link);
+    }
+    bool has_closed = fabric->kept_count < count;
+    pthread_mutex_unlock(&fabric->kept_lock);
+    return has_closed;
+}
+
 objlane_status ol_region_open(ol_fabric *fabric, const ol_region *wanted, ol_region **region)
 {
     *region = wanted->buffer ? take_kept(fabric, wanted) : NULL;
@@ -141,10 +164,8 @@ objlane_status ol_region_open(ol_fabric *fabric, const ol_region *wanted, ol_reg
     *made = *wanted;
     ol_list_init(&made->link);
     status = made->adapter->provider->register_region(made);
-    if (status == OBJLANE_ERR_NO_MEMORY) {
-        ol_fabric_forget(fabric, NULL);
+    if (status && make_way(fabric, wanted, status))
         status = made->adapter->provider->register_region(made);
-    }
     if (status)
         free(made);
     else
@@ -189,11 +210,8 @@ void ol_fabric_forget(ol_fabric *fabric, const objlane_buffer *buffer)
 {
     pthread_mutex_lock(&fabric->kept_lock);
     OL_LIST_EACH (link, &fabric->kept) {
-        if (!buffer || region_of(link)->buffer == buffer) {
-            ol_list_remove(link);
-            fabric->kept_count--;
-            ol_region_close(region_of(link));
-        }
+        if (!buffer || region_of(link)->buffer == buffer)
+            close_kept(fabric, link);
     }
     pthread_mutex_unlock(&fabric->kept_lock);
 }

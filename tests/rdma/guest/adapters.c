@@ -141,15 +141,21 @@ static void move_both_ways(void)
 {
     const char *first = NULL;
     const char *second = NULL;
+    /* The library registers an address once, so what is kept for a buffer must make way. */
+    objlane_buffer *buffer = NULL;
+    ok(objlane_buffer_register(client, memory, SIZE, NULL, &buffer));
+    ok(get_into(memory, 0, SIZE));
     ok(get_into(memory, 0, SIZE));
     assert_memory_equal(memory, pattern, SIZE);
     ok(put_from(memory, SIZE));
     assert_target_is_pattern(SIZE);
+    assert_false(was_logged("bounce buffer"));
     ok(objlane_token_create(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &first));
     /* The stand-in throws here. */
     expect(OBJLANE_ERR_DEVICE,
            objlane_token_create(client, memory, SIZE, OBJLANE_DIRECTION_GET, NULL, &second));
     ok(objlane_token_release(client, first));
+    objlane_buffer_release(buffer);
 }
 
 /* One test, so that its waits overlap. */
@@ -162,7 +168,7 @@ static void libcuobjclient_standin_moves_drains_throws_and_hangs(void **state)
     use_libcuobjclient();
     FILE *hanging_output = start_doctor("hang", &hanging);
     FILE *throwing_output = start_doctor("throw", &throwing);
-    start("server=noobaa fault=stall after=3", OBJLANE_RDMA_REQUIRE);
+    start("server=noobaa fault=stall after=4", OBJLANE_RDMA_REQUIRE);
     move_both_ways();
 
     ok(objlane_start_get(client, SOURCE, &(objlane_extent){0, SIZE, memory}, 1, NULL, &get));

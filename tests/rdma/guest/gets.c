@@ -140,7 +140,7 @@ static void get_leaves_no_way_into_a_buffer_released(void **state)
     const char *token = NULL;
     start("fault=pause-then-write-again after=1", OBJLANE_RDMA_REQUIRE);
     ok(objlane_buffer_register(client, memory, SIZE, NULL, &buffer));
-    ok(objlane_token_get(client, memory, 1, OBJLANE_DIRECTION_PUT, NULL, &token));
+    ok(objlane_token_create(client, memory, 1, OBJLANE_DIRECTION_PUT, NULL, &token));
     ok(get_into(memory, 0, SIZE));
     ok(objlane_start_get(client, SOURCE, &(objlane_extent){0, SIZE, memory}, 1, NULL, &get));
     await_event("stalled");
