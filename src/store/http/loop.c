@@ -167,7 +167,11 @@ static int set_curl_timer(CURLM *multi, long milliseconds, void *context)
 
 static objlane_status open_multi(ol_loop *loop)
 {
+    errno = 0;
     loop->multi = curl_multi_init();
+    /* Newer versions open descriptors here. */
+    if (!loop->multi && (errno == EMFILE || errno == ENFILE))
+        return ol_fail_errno(errno, "cannot start libcurl");
     if (!loop->multi)
         return ol_fail(OBJLANE_ERR_NO_MEMORY, "libcurl is out of memory or descriptors");
     curl_multi_setopt(loop->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
