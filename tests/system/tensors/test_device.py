@@ -32,8 +32,9 @@ def test_an_unaligned_file_goes_through_a_gpu_into_shards(driver, store, tmp_pat
     assert driver(tmp_path / "shards")["tensors"] == digest(tensors)
 
 
-def test_columns_land_on_a_gpu(driver, store):
-    weight = tensor("U8", 3000, 1001)
-    columns = b"".join(weight[2][row * 1001 + 7 : row * 1001 + 300] for row in range(5, 3000))
-    report = driver("-d", "-t", "w@5:3000,7:300", store(file_of({"w": weight})))
+@pytest.mark.parametrize(("rows", "width"), [(3000, 1001), (15, 600_001)])
+def test_columns_land_on_a_gpu(driver, store, rows, width):
+    weight = tensor("U8", rows, width)
+    columns = b"".join(weight[2][row * width + 7 : row * width + 300] for row in range(5, rows))
+    report = driver("-d", "-t", f"w@5:{rows},7:300", store(file_of({"w": weight})))
     assert report["tensors"]["w"][2:] == [len(columns), zlib.crc32(columns)]

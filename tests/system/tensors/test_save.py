@@ -142,3 +142,11 @@ def test_on_disk_under_an_index_of_another_name(driver, tmp_path, tensors):
         assert driver(tmp_path / "new")["tensors"] == digest(tensors)
         shards = list((tmp_path / "new").glob("unet-*"))
         assert len(shards) == len(tensors) // 2
+
+
+def test_more_shards_than_one_wait_watches(driver, tmp_path):
+    tensors = {str(number): tensor("U8", 4) for number in range(600)}
+    (tmp_path / "source").write_bytes(file_of(tensors))
+    driver("-o", tmp_path / "m", "-s", 4, tmp_path / "source")
+    assert len(list((tmp_path / "m").iterdir())) == 601
+    assert driver(tmp_path / "m")["tensors"] == digest(tensors)
