@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -22,6 +23,12 @@ def pytest_addoption(parser):
         default="minio,garage",
         help=f"the servers behind any_server, from {', '.join(servers.STARTERS)}",
     )
+
+
+def pytest_configure():
+    """A shell starts background jobs with SIGINT ignored, and their children would inherit that."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_generate_tests(metafunc):

@@ -1,10 +1,12 @@
 """A copy that fails or is interrupted leaves its destination as it was."""
 
+import fcntl
 import os
 import re
 import resource
 import signal
 import subprocess
+import termios
 from pathlib import Path
 
 import pytest
@@ -117,6 +119,7 @@ def test_a_signal_while_reading_a_pipe(cli, server, destination, size, then_clos
     with running(cli, "cp", "-", destination) as process:
         process.stdin.write(noise(size))
         process.stdin.flush()
+        wait_until(lambda: fcntl.ioctl(process.stdin, termios.FIONREAD, bytes(4)) == bytes(4))
         process.send_signal(signal.SIGINT)
         if then_close:
             process.stdin.close()
