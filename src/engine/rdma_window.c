@@ -215,7 +215,8 @@ static objlane_status stamp(const ol_rdma_job *job, ol_rdma_window *window)
     return copy_stamps(job, window, stamps, true);
 }
 
-/* So that a server without RDMA leaves the caller's memory as it was. */
+/* So that a server without RDMA leaves the caller's memory as it was, also in the parts that its
+ * refusal cancels. */
 static void unstamp(const ol_rdma_job *job, ol_rdma_window *window, objlane_status cause)
 {
     ol_error kept = {0};
@@ -349,8 +350,7 @@ ol_rdma_verdict ol_rdma_window_close(const ol_rdma_job *job, ol_rdma_window *win
         verdict = ol_rdma_distrust(region, verdict,
                                    verdict.outcome == OL_RDMA_UNTRUE ||
                                        (verdict.outcome == OL_RDMA_FAILED && region->registration));
-        if (window->has_covered && verdict.outcome != OL_RDMA_DONE &&
-            verdict.outcome != OL_RDMA_FATAL)
+        if (window->has_covered && verdict.outcome != OL_RDMA_DONE)
             unstamp(job, window, verdict.status);
         ol_region_close(region);
     }

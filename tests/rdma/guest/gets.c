@@ -275,7 +275,7 @@ static void get_revokes_in_mid_write_when_cancelled(void **state)
     await_event("flooding");
     objlane_cancel(get);
     expect(OBJLANE_ERR_CANCELLED, objlane_wait(get, OBJLANE_FOREVER, NULL));
-    assert_int_equal(memory[0], 0xee);
+    assert_int_equal(memory[KIB], 0xee); /* a byte under no stamp */
     memset(memory, 7, SIZE);
     await_event("late-refused");
     assert_true(is_filled_with(memory, SIZE, 7));
