@@ -33,6 +33,8 @@ typedef enum ol_work {
 typedef struct ol_task_kind {
     /* It runs to its end inside `start`, on a worker, and watches `is_stopping` itself. */
     bool blocks;
+    /* It blocks on a server, so it has workers apart. It may be settled without having started. */
+    bool uses_rdma;
     /* On its lane. The task calls ol_task_end() then or later. */
     void (*start)(ol_task *task);
     /* On its lane, once, if the operation is stopping. NULL lets the task run on. */

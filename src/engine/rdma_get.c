@@ -318,7 +318,8 @@ static objlane_status settle_part(ol_task *task, objlane_status status)
     return OBJLANE_OK;
 }
 
-const ol_task_kind ol_get_rdma_part = {.blocks = true, .start = run_part, .settle = settle_part};
+const ol_task_kind ol_get_rdma_part = {
+    .blocks = true, .uses_rdma = true, .start = run_part, .settle = settle_part};
 
 /* ---- The survey ---- */
 

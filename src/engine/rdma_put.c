@@ -224,7 +224,8 @@ static objlane_status settle_route(ol_task *task, objlane_status status)
     return status;
 }
 
-const ol_task_kind ol_put_rdma_route = {.blocks = true, .start = run_route, .settle = settle_route};
+const ol_task_kind ol_put_rdma_route = {
+    .blocks = true, .uses_rdma = true, .start = run_route, .settle = settle_route};
 
 /* ---- OL_STAGE_PARTS and OL_STAGE_SINGLE ---- */
 
@@ -323,4 +324,5 @@ static objlane_status settle_store(ol_task *base, objlane_status status)
     return OBJLANE_OK;
 }
 
-const ol_task_kind ol_put_rdma_task = {.blocks = true, .start = run_store, .settle = settle_store};
+const ol_task_kind ol_put_rdma_task = {
+    .blocks = true, .uses_rdma = true, .start = run_store, .settle = settle_store};

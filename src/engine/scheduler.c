@@ -53,6 +53,8 @@ struct ol_scheduler {
     queue queues[OL_QUEUE_COUNT];
     pool lanes;   /* event loops, for HTTP */
     pool workers; /* for tasks that block */
+    pool rdma_workers;
+    ol_link rdma_backlog; /* tasks that wait for one of those to be free */
     ol_gate gate;
     _Atomic uint64_t holding_room;
 };
@@ -82,6 +84,7 @@ static void set_sizes(ol_scheduler *scheduler, const objlane_options *options)
     uint64_t staging = options->staging_bytes ? options->staging_bytes : DEFAULT_STAGING_BYTES;
     scheduler->lanes.size = threads;
     scheduler->workers.size = options->threads ? threads : (unsigned)ol_max(threads, LEAST_WORKERS);
+    scheduler->rdma_workers.size = scheduler->workers.size;
     scheduler->max_connections = connections;
     scheduler->holding_room = staging / 8;
     scheduler->lane_settings.idle_connections = ol_divide_up(connections, threads) + 1;
@@ -112,6 +115,7 @@ objlane_status ol_scheduler_create(objlane_client *client, const objlane_options
     ol_condition_init(&made->any_ended);
     ol_list_init(&made->unfinished);
     ol_list_init(&made->concluding);
+    ol_list_init(&made->rdma_backlog);
     ol_gate_init(&made->gate, made, &made->lock);
     made->lane_settings = (ol_lane_settings){.scheduler = made, .counters = &client->counters};
     set_sizes(made, options);
@@ -189,11 +193,25 @@ void ol_scheduler_update(objlane_operation *operation)
     }
 }
 
+static void withdraw_backlog(objlane_operation *operation)
+{
+    OL_LIST_EACH (link, &operation->scheduler->rdma_backlog) {
+        ol_task *task = OL_CONTAINER_OF(link, ol_task, link);
+        if (task->operation != operation)
+            continue;
+        ol_list_remove(link);
+        queue_of(operation)->running--;
+        (void)task->kind->settle(task, OBJLANE_ERR_CANCELLED);
+        operation->running--;
+    }
+}
+
 void ol_scheduler_stop(objlane_operation *operation)
 {
     ol_scheduler *scheduler = operation->scheduler;
     if (operation->is_concluding || atomic_exchange(&operation->is_stopping, true))
         return;
+    withdraw_backlog(operation);
     for (unsigned i = 0; operation->running > 0 && i < scheduler->lanes.started; i++) {
         if (scheduler->lanes.loads[i] > 0)
             ol_lane_alert(scheduler->lanes.lanes[i]);
@@ -262,7 +280,7 @@ static objlane_status choose_lane(ol_scheduler *scheduler, pool *from, unsigned 
     }
     if (from->started == from->size || (from->started > 0 && from->loads[*index] == 0))
         return OBJLANE_OK;
-    objlane_status status = ol_lane_create(&scheduler->lane_settings, from == &scheduler->workers,
+    objlane_status status = ol_lane_create(&scheduler->lane_settings, from != &scheduler->lanes,
                                            from->started, &from->lanes[from->started]);
     if (status == OBJLANE_OK)
         *index = from->started++;
@@ -271,6 +289,8 @@ static objlane_status choose_lane(ol_scheduler *scheduler, pool *from, unsigned 
 
 static pool *pool_of(ol_scheduler *scheduler, const ol_task *task)
 {
+    if (task->kind->uses_rdma)
+        return &scheduler->rdma_workers;
     return task->kind->blocks ? &scheduler->workers : &scheduler->lanes;
 }
 
@@ -307,6 +327,10 @@ static void start_task(objlane_operation *operation)
     own->running++;
     operation->running++;
     operation->has_started = true;
+    if (task->kind->uses_rdma && from->loads[index] > 0) {
+        ol_list_append(&operation->scheduler->rdma_backlog, &task->link);
+        return;
+    }
     from->loads[index]++;
     ol_lane_give(from->lanes[index], task);
 }
@@ -378,7 +402,11 @@ void ol_task_end(ol_task *task, objlane_status status)
     ol_scheduler *scheduler = operation->scheduler;
     ol_list_remove(&task->link);
     ol_scheduler_lock(scheduler);
-    pool_of(scheduler, task)->loads[ol_lane_index(task->lane)]--;
+    ol_link *next = task->kind->uses_rdma ? ol_list_pop(&scheduler->rdma_backlog) : NULL;
+    if (next)
+        ol_lane_give(task->lane, OL_CONTAINER_OF(next, ol_task, link));
+    else
+        pool_of(scheduler, task)->loads[ol_lane_index(task->lane)]--;
     queue_of(operation)->running--;
     queue_of(operation)->moved_at = ol_now();
     settle(task, status);
@@ -446,5 +474,7 @@ void ol_scheduler_close(ol_scheduler *scheduler)
         ol_lane_destroy(scheduler->lanes.lanes[i]);
     for (unsigned i = 0; i < scheduler->workers.started; i++)
         ol_lane_destroy(scheduler->workers.lanes[i]);
+    for (unsigned i = 0; i < scheduler->rdma_workers.started; i++)
+        ol_lane_destroy(scheduler->rdma_workers.lanes[i]);
     ol_scheduler_release(scheduler);
 }

@@ -295,6 +295,32 @@ static void get_revokes_before(void **state)
     assert_int_equal(events("late-refused"), fault->reason ? 2 : 1);
 }
 
+static void get_that_stalls_holds_up_no_file_and_no_cancellation(void **state)
+{
+    (void)state;
+    const int patience_ms = 60000;
+    objlane_extent source = {0, SIZE, pattern};
+    objlane_operation *stalled = NULL;
+    objlane_operation *behind = NULL;
+    objlane_operation *file = NULL;
+    options.threads = 1;
+    start("server=cuobject fault=pause times=1", OBJLANE_RDMA_REQUIRE);
+    ok(objlane_start_get(client, SOURCE, &(objlane_extent){0, SIZE, memory}, 1, NULL, &stalled));
+    await_event("stalled");
+    ok(objlane_start_put(client, TARGET, &source, 1, NULL, &behind));
+    ok(objlane_start_put(client, "beside", &source, 1, NULL, &file));
+    ok(objlane_wait(file, patience_ms, NULL));
+    objlane_cancel(behind);
+    expect(OBJLANE_ERR_CANCELLED, objlane_wait(behind, patience_ms, NULL));
+    assert_target_is_old();
+    release_stall();
+    ok(objlane_wait(stalled, OBJLANE_FOREVER, &result));
+    assert_all_by_rdma();
+    objlane_operation_free(stalled);
+    objlane_operation_free(behind);
+    objlane_operation_free(file);
+}
+
 static void get_fails_when_the_server_dies_midway(void **state)
 {
     (void)state;
@@ -364,6 +390,7 @@ const test_case get_cases[] = {
     WITH(get_revokes_before, "a retry", "fault=error after=1 times=1", NULL),
     WITH(get_revokes_before, "a resend", "fault=drop-then-write after=1 times=1", NULL),
     WITH(get_revokes_before, "the fallback", "fault=error after=1", "falls back"),
+    CASE(get_that_stalls_holds_up_no_file_and_no_cancellation),
     CASE(get_fails_when_the_server_dies_midway),
     CASE(get_is_of_one_version),
     {0},
