@@ -149,7 +149,7 @@ typedef struct objlane_options {
     uint32_t max_attempts;    /* for each request; default 10 */
     uint32_t threads;         /* I/O threads; default from the number of cores */
     uint32_t max_connections; /* the most that concurrency grows to; default 384 */
-    uint64_t staging_bytes;   /* the most pinned and buffered memory; default 256 MiB */
+    uint64_t staging_bytes;   /* the most memory for staging transfers; default 256 MiB */
     const char *interfaces;   /* network interfaces to spread over, such as "eth0,eth1" */
     objlane_log_fn *log;      /* with NULL nothing is logged */
     void *log_context;

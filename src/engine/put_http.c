@@ -195,8 +195,8 @@ static objlane_status read_reply(ol_put_task *task, objlane_status status)
         /* A part's reply comes after its bytes have drained, so this one tells the distance better.
          */
         if (status == OBJLANE_OK)
-            ol_pace_note_reply(ol_scheduler_pace(task->task.operation),
-                               call->exchange.replied_at - call->exchange.connected_at);
+            ol_pace_note_distance(ol_scheduler_pace(task->task.operation),
+                                  call->exchange.replied_at - call->exchange.connected_at);
         return status == OBJLANE_OK
                    ? ol_multipart_read_create(call, task->sent_checksum, &upload->multipart)
                    : status;

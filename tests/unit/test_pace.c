@@ -36,7 +36,7 @@ static void run(ol_pace *pace, const network *link, unsigned requests)
         double rate = share < link->connection_rate ? share : link->connection_rate;
         ol_pace_sample sample = {link->latency, link->latency + (uint64_t)(PART / rate), PART};
         now += sample.duration / pace->window;
-        ol_pace_note_reply(pace, link->latency);
+        ol_pace_note_reply(pace);
         ol_pace_learn(pace, &sample, now);
     }
 }
@@ -69,6 +69,20 @@ static void a_slow_first_round_does_not_crowd_a_near_store(void **state)
     run(&pace, &(network){OL_MILLISECOND, 0.2, 30}, LEAST);
     run(&pace, &(network){200 * OL_MICROSECOND, 3, 30}, 500);
     assert_in_range(pace.window, LEAST, 2 * LEAST);
+    ol_pace_destroy(&pace);
+}
+
+static void a_late_reply_marks_a_store_distant_only_if_its_bytes_are_slow_too(void **state)
+{
+    (void)state;
+    ol_pace pace;
+    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    run(&pace, &cloud, 8);
+    assert_true(pace.window >= 128);
+    now += 60 * OL_SECOND;
+    run(&pace, &(network){20 * OL_MILLISECOND, 0.5, 12}, LEAST + 1);
+    assert_in_range(pace.window, LEAST, LEAST + 2);
+    assert_true(pace.is_fast);
     ol_pace_destroy(&pace);
 }
 
@@ -108,6 +122,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_window_suits_the_link),
         cmocka_unit_test(a_slow_first_round_does_not_crowd_a_near_store),
+        cmocka_unit_test(a_late_reply_marks_a_store_distant_only_if_its_bytes_are_slow_too),
         cmocka_unit_test(throttling_halves_the_window_once_for_each_burst),
         cmocka_unit_test(only_stragglers_are_hedged_and_one_in_twenty_at_most),
     };

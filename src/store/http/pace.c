@@ -76,16 +76,35 @@ static bool is_cautious(const ol_pace *pace, uint64_t now)
     return pace->throttled_at != 0 && now < pace->throttled_at + CAUTION_AFTER_THROTTLING;
 }
 
-void ol_pace_note_reply(ol_pace *pace, uint64_t latency)
+void ol_pace_note_reply(ol_pace *pace)
 {
     pthread_mutex_lock(&pace->lock);
-    /* Only the first reply counts, since later ones may be slow for having queued. */
-    if (!pace->has_heard_reply && latency >= DISTANT_LATENCY && pace->throttled_at == 0)
-        set_window(pace, higher(pace->exact_window, DISTANT_WINDOW));
-    if (!pace->has_heard_reply)
-        pace->is_near = latency < DISTANT_LATENCY;
-    pace->has_heard_reply = true;
     pace->hedge_allowance = lower(pace->hedge_allowance + HEDGES_PER_REQUEST, MOST_HEDGES_SAVED);
+    pthread_mutex_unlock(&pace->lock);
+}
+
+/* A distant store needs many connections, and growing to them step by step would cost a short
+ * transfer most of its time. Only the first requests count, since later ones may have queued. A
+ * busy server nearby is slow to reply too, but then sends quickly. */
+static void judge_distance(ol_pace *pace, const ol_pace_sample *sample)
+{
+    if (pace->distance != OL_DISTANCE_UNKNOWN)
+        return;
+    bool has_rate = sample->bytes >= OL_RATE_SAMPLE_BYTES;
+    double sending = (double)(sample->duration - sample->latency);
+    if (sample->latency < DISTANT_LATENCY ||
+        (has_rate && sending < FAST_TIME_PER_BYTE * (double)sample->bytes))
+        pace->distance = OL_NEAR;
+    else if (!has_rate || pace->cold_samples + 1 >= lower(SETTLED_SAMPLES, pace->least))
+        pace->distance = OL_DISTANT;
+    if (pace->distance == OL_DISTANT && pace->throttled_at == 0)
+        set_window(pace, higher(pace->exact_window, DISTANT_WINDOW));
+}
+
+void ol_pace_note_distance(ol_pace *pace, uint64_t latency)
+{
+    pthread_mutex_lock(&pace->lock);
+    judge_distance(pace, &(ol_pace_sample){.latency = latency, .duration = latency});
     pthread_mutex_unlock(&pace->lock);
 }
 
@@ -117,29 +136,36 @@ static void adjust_window(ol_pace *pace, const ol_pace_sample *sample, uint64_t 
 
 static void learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
 {
-    /* After an idle spell the next job may be on another link. */
-    if (pace->last_sample_at != 0 && now > pace->last_sample_at + sample->duration + FORGET_AFTER) {
-        pace->latency = pace->time_per_byte = (ol_pace_mean){0};
-        pace->slowdown = 1;
-        pace->has_heard_reply = false;
-        set_window(pace, lower(pace->exact_window, pace->least));
-    }
-    pace->last_sample_at = now;
     add_to_mean(&pace->latency, (double)sample->latency);
     if (sample->bytes >= OL_RATE_SAMPLE_BYTES)
         add_to_mean(&pace->time_per_byte,
                     (double)(sample->duration - sample->latency) / (double)sample->bytes);
     adjust_window(pace, sample, now);
-    atomic_store(&pace->is_fast, pace->is_near && pace->time_per_byte.samples > 0 &&
+    atomic_store(&pace->is_fast, pace->distance == OL_NEAR && pace->time_per_byte.samples > 0 &&
                                      pace->time_per_byte.best < FAST_TIME_PER_BYTE);
+}
+
+static void forget(ol_pace *pace)
+{
+    pace->latency = pace->time_per_byte = (ol_pace_mean){0};
+    pace->slowdown = 1;
+    pace->distance = OL_DISTANCE_UNKNOWN;
+    pace->cold_samples = 0;
+    atomic_store(&pace->is_fast, false);
+    set_window(pace, lower(pace->exact_window, pace->least));
 }
 
 void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
 {
     pthread_mutex_lock(&pace->lock);
+    /* After an idle spell the next job may be on another link. */
+    if (pace->last_sample_at != 0 && now > pace->last_sample_at + sample->duration + FORGET_AFTER)
+        forget(pace);
+    pace->last_sample_at = now;
+    judge_distance(pace, sample);
     /* The first round pays for starting threads and pinning memory. Near the store that dwarfs the
      * requests, and would pass for a slow link that needs many connections. */
-    if (pace->is_near && pace->cold_samples < pace->least)
+    if (pace->distance != OL_DISTANT && pace->cold_samples < pace->least)
         pace->cold_samples++;
     else
         learn(pace, sample, now);

@@ -43,8 +43,11 @@ typedef struct ol_pace {
     double slowdown; /* a running mean */
     uint64_t last_sample_at;
     uint64_t throttled_at;
-    bool has_heard_reply;
-    bool is_near; /* that first reply came quickly */
+    enum {
+        OL_DISTANCE_UNKNOWN,
+        OL_NEAR,
+        OL_DISTANT
+    } distance;
     unsigned cold_samples;
     double hedge_allowance;
 } ol_pace;
@@ -52,9 +55,11 @@ typedef struct ol_pace {
 void ol_pace_init(ol_pace *pace, unsigned threads, unsigned least, unsigned most);
 void ol_pace_destroy(ol_pace *pace);
 
-/* A reply has begun. A distant store needs many connections, and waiting to learn that from whole
- * requests would cost a short transfer most of its time. */
-void ol_pace_note_reply(ol_pace *pace, uint64_t latency);
+/* A reply has begun, which earns a twentieth of a hedge. */
+void ol_pace_note_reply(ol_pace *pace);
+
+/* A small request took this long, though it is not one of those that are paced. */
+void ol_pace_note_distance(ol_pace *pace, uint64_t latency);
 
 /* From a request that has succeeded, or is well under way. */
 void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now);

@@ -207,7 +207,7 @@ static objlane_status on_headers(ol_exchange *exchange)
     if (call->is_diagnosing)
         return ol_fail(OBJLANE_ERR_DENIED, "the server allows GET but refuses HEAD");
     if (call->pace)
-        ol_pace_note_reply(call->pace, latency_of(exchange));
+        ol_pace_note_reply(call->pace);
     uint64_t length = ol_headers_find_number(&exchange->reply, "content-length");
     bool is_gathered = !call->hooks->receive && strcmp(call->method, "HEAD") != 0;
     if (is_gathered && length != OL_UNKNOWN_SIZE && length > call->reply_limit)
