@@ -68,9 +68,12 @@ class Case:
     def __post_init__(self):
         self.rng = rng = random.Random(self.seed)
         self.key = str(self.seed)
-        self.path = self.folder / self.key if rng.random() < 0.2 else None
+        # These are read from the socket, not through libcurl. On a reused connection that depends on
+        # timing, so each client's first case is one of them.
+        self.is_large_get = self.seed % (2 * AT_ONCE) == 0
+        self.path = self.folder / self.key if rng.random() < 0.2 and not self.is_large_get else None
         self.url = str(self.path) if self.path else self.server.url(self.key)
-        self.is_put = rng.random() < 0.35
+        self.is_put = rng.random() < 0.35 and not self.is_large_get
         self.data = self.random_bytes()
         self.allowed = {"ok"}
         self.cancel_after_ms = rng.choice([0, 1, 5]) if rng.random() < 0.2 else None
@@ -81,7 +84,7 @@ class Case:
     def random_bytes(self):
         rng = self.rng
         limit = rng.choices([2, 1000, 200 * KIB, 4 * MIB, 11 * MIB], [2, 4, 7, 5, 2])[0]
-        size = rng.randint(0, limit)
+        size = rng.randint(2 * MIB, 5 * MIB) if self.is_large_get else rng.randint(0, limit)
         if rng.random() < 0.2:
             size = max(0, size // (64 * KIB) * 64 * KIB + rng.randint(-1, 1))
         start = rng.randrange(len(POOL) - size)
@@ -134,8 +137,8 @@ class Case:
         end = max((at + length for at, length in self.ranges if length), default=0)
         if (flags == 0 and end > size) or (flags == WHOLE_OBJECT and end < size):
             self.allowed = {"range"}
-        # Bodies of 1 MiB and more are read from the socket, not through libcurl.
-        part_size = rng.choice([0, MIB + 1, max(size // 7, 4 * KIB)])
+        small_parts = 2 * MIB if self.is_large_get else max(size // 7, 4 * KIB)
+        part_size = rng.choice([0, MIB + 1, small_parts])
         self.request |= {"flags": flags, "part_size": part_size}
         if not self.path:
             self.plan_get_faults()
