@@ -68,8 +68,8 @@ class Case:
     def __post_init__(self):
         self.rng = rng = random.Random(self.seed)
         self.key = str(self.seed)
-        # These are read from the socket, not through libcurl. On a reused connection that depends on
-        # timing, so each client's first case is one of them.
+        # These are read from the socket, not through libcurl. On a reused connection that depends
+        # on timing, so each client's first case is one of them.
         self.is_large_get = self.seed % (2 * AT_ONCE) == 0
         self.path = self.folder / self.key if rng.random() < 0.2 and not self.is_large_get else None
         self.url = str(self.path) if self.path else self.server.url(self.key)
