@@ -7,7 +7,7 @@
 
 #define CHUNK_BYTES (8 * MIB)
 
-objlane_memory memory_kind_of(int device)
+objlane_memory_kind memory_kind_of(int device)
 {
     return device == DEVICE_CPU ? OBJLANE_MEMORY_HOST : OBJLANE_MEMORY_DEVICE;
 }
@@ -16,7 +16,7 @@ objlane_status block_allocate(objlane_client *client, int device, uint64_t size,
 {
     *made = (block){0};
     objlane_buffer_options options = {.struct_size = sizeof options,
-                                      .memory = memory_kind_of(device),
+                                      .memory_kind = memory_kind_of(device),
                                       .device = device == DEVICE_CPU ? 0 : device};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_status status =

@@ -11,7 +11,7 @@ typedef struct block {
     uint64_t size;
 } block;
 
-objlane_memory memory_kind_of(int device);
+objlane_memory_kind memory_kind_of(int device);
 
 /* Reports nothing, for callers that can do without. */
 objlane_status block_allocate(objlane_client *client, int device, uint64_t size, block *made);

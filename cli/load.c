@@ -51,7 +51,7 @@ static bool load_model(model *loaded)
         return fail_no_memory();
     objlane_load_options options = {.struct_size = sizeof options,
                                     .buffer = &loaded->buffer,
-                                    .memory = memory_kind_of(loaded->device),
+                                    .memory_kind = memory_kind_of(loaded->device),
                                     .device = loaded->device == DEVICE_CPU ? 0 : loaded->device};
     objlane_tensors_job *job = NULL;
     bool ok = succeeded(objlane_tensors_load(loaded->tensors, loaded->targets, loaded->info->count,

@@ -117,7 +117,7 @@ const char *cuobj_client_cuda_error_string(int error)
 void *cuobj_client_cuda_malloc(size_t size)
 {
     objlane_buffer_options options = {.struct_size = sizeof options,
-                                      .memory = OBJLANE_MEMORY_DEVICE};
+                                      .memory_kind = OBJLANE_MEMORY_DEVICE};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_buffer *buffer = NULL;
     bool is_made = size > 0 &&

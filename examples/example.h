@@ -37,7 +37,8 @@ static inline void print_rate(const char *what, uint64_t bytes, double start)
 }
 
 /* Device memory where there is a GPU. `capability` says which, or why not. */
-static inline objlane_memory best_memory(objlane_client *client, objlane_capability *capability)
+static inline objlane_memory_kind best_memory(objlane_client *client,
+                                              objlane_capability *capability)
 {
     *capability = (objlane_capability){.struct_size = sizeof *capability};
     check(objlane_probe(client, OBJLANE_FEATURE_STAGED, capability));
@@ -45,10 +46,10 @@ static inline objlane_memory best_memory(objlane_client *client, objlane_capabil
 }
 
 /* The memory lasts until the client is closed. */
-static inline void *allocate(objlane_client *client, objlane_memory memory, uint64_t size)
+static inline void *allocate(objlane_client *client, objlane_memory_kind kind, uint64_t size)
 {
     objlane_buffer_options options = {
-        .struct_size = sizeof options, .flags = OBJLANE_BUFFER_ZEROED, .memory = memory};
+        .struct_size = sizeof options, .flags = OBJLANE_BUFFER_ZEROED, .memory_kind = kind};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_buffer *buffer;
     check(objlane_buffer_allocate(client, size, &options, &buffer));

@@ -29,14 +29,14 @@ static void save(objlane_client *client, const char *url, const char *weights)
 }
 
 /* Sets the targets' memory, which lies in a buffer that the caller releases. */
-static objlane_buffer *load(objlane_client *client, const char *url, objlane_memory memory,
+static objlane_buffer *load(objlane_client *client, const char *url, objlane_memory_kind kind,
                             objlane_tensor_target targets[LAYERS])
 {
     for (size_t i = 0; i < LAYERS; i++)
         targets[i] = (objlane_tensor_target){.name = names[i]};
     objlane_buffer *buffer;
     objlane_load_options options = {
-        .struct_size = sizeof options, .buffer = &buffer, .memory = memory};
+        .struct_size = sizeof options, .buffer = &buffer, .memory_kind = kind};
     objlane_tensors *model;
     check(objlane_tensors_open(client, url, NULL, &model));
     check(objlane_tensors_load(model, targets, LAYERS, &options, NULL));
@@ -53,9 +53,9 @@ int main(int argc, char **argv)
     objlane_client *client;
     check(objlane_open(NULL, &client));
     objlane_capability gpu;
-    objlane_memory memory = best_memory(client, &gpu);
+    objlane_memory_kind kind = best_memory(client, &gpu);
     char *original = random_bytes(client, MODEL_SIZE);
-    char *weights = allocate(client, memory, MODEL_SIZE);
+    char *weights = allocate(client, kind, MODEL_SIZE);
     copy(client, weights, original, MODEL_SIZE);
 
     printf("A model of %d tensors, %s\n", LAYERS, url);
@@ -65,7 +65,7 @@ int main(int argc, char **argv)
 
     objlane_tensor_target targets[LAYERS];
     start = now();
-    objlane_buffer *buffer = load(client, url, memory, targets);
+    objlane_buffer *buffer = load(client, url, kind, targets);
     print_rate("loaded", MODEL_SIZE, start);
 
     for (size_t i = 0; i < LAYERS; i++)

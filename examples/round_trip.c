@@ -18,12 +18,12 @@ int main(int argc, char **argv)
     check(objlane_make_bucket(client, argv[1]));
 
     objlane_capability gpu;
-    objlane_memory memory = best_memory(client, &gpu);
+    objlane_memory_kind kind = best_memory(client, &gpu);
     printf(gpu.available ? "Using GPU memory: %s\n" : "Using host memory, with no GPU: %s\n",
            gpu.detail);
     void *original = random_bytes(client, SIZE);
-    objlane_extent source = {.length = SIZE, .memory = allocate(client, memory, SIZE)};
-    objlane_extent destination = {.length = SIZE, .memory = allocate(client, memory, SIZE)};
+    objlane_extent source = {.length = SIZE, .memory = allocate(client, kind, SIZE)};
+    objlane_extent destination = {.length = SIZE, .memory = allocate(client, kind, SIZE)};
     copy(client, source.memory, original, SIZE);
 
     printf("\nAn object, %s\n", url);

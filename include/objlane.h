@@ -418,11 +418,11 @@ OBJLANE_API uint64_t objlane_checksum_join(objlane_checksum checksum, uint64_t f
 
 /* ---- Buffers --------------------------------------------------------------------------------- */
 
-typedef enum objlane_memory {
+typedef enum objlane_memory_kind {
     OBJLANE_MEMORY_HOST = 0,
     OBJLANE_MEMORY_PINNED = 1,
     OBJLANE_MEMORY_DEVICE = 2
-} objlane_memory;
+} objlane_memory_kind;
 
 /* Flags of a buffer. */
 enum {
@@ -433,15 +433,15 @@ enum {
 typedef struct objlane_buffer_options {
     size_t struct_size;
     uint32_t flags;
-    objlane_memory memory; /* allocate: where */
-    int device;            /* allocate: the CUDA ordinal */
-    uint32_t reserved;     /* zero */
+    objlane_memory_kind memory_kind; /* allocate: where */
+    int device;                      /* allocate: the CUDA ordinal */
+    uint32_t reserved;               /* zero */
 } objlane_buffer_options;
 
 typedef struct objlane_buffer_info {
     size_t struct_size;
     uint32_t flags;
-    objlane_memory memory;
+    objlane_memory_kind memory_kind;
     int device;   /* -1 unless it is device memory */
     bool gdrcopy; /* small copies to and from it go through GDRCopy */
     void *data;
@@ -620,8 +620,8 @@ typedef struct objlane_load_options {
     /* Targets without memory share one new buffer, each aligned to 256 bytes. The caller releases
      * *buffer, which is NULL if none was needed. */
     objlane_buffer **buffer;
-    objlane_memory memory; /* where that buffer is */
-    int device;            /* and its CUDA ordinal */
+    objlane_memory_kind memory_kind; /* where that buffer is */
+    int device;                      /* and its CUDA ordinal */
 } objlane_load_options;
 
 /* Checks every target before it moves a byte. A file that is loaded whole is verified against the

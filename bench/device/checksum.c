@@ -46,7 +46,7 @@ int main(int count, char **arguments)
     uint64_t size = number_setting("size");
     uint64_t blocks = size == 0 ? 128 : size / BLOCK + 2;
     objlane_buffer_options options = {.struct_size = sizeof options,
-                                      .memory = OBJLANE_MEMORY_DEVICE};
+                                      .memory_kind = OBJLANE_MEMORY_DEVICE};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_buffer *buffer = NULL;
     check(objlane_open(NULL, &client));

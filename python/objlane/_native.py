@@ -207,7 +207,7 @@ class LoadOptions(Sized):
         ("struct_size", c_size_t),
         ("request", POINTER(Request)),
         ("buffer", c_void_p),
-        *_of(c_int, "memory device"),
+        *_of(c_int, "memory_kind device"),
     )
 
 

@@ -385,7 +385,7 @@ static objlane_status take_block(objlane_buffer *buffer, bool is_pinned)
 static objlane_status allocate(objlane_buffer *buffer, const objlane_buffer_options *options)
 {
     buffer->is_allocated = true;
-    if (options->memory == OBJLANE_MEMORY_HOST) {
+    if (options->memory_kind == OBJLANE_MEMORY_HOST) {
         void *memory = NULL;
         if (buffer->size > PTRDIFF_MAX ||
             posix_memalign(&memory, ALIGNMENT, ol_max(buffer->size, 1)) != 0)
@@ -394,14 +394,16 @@ static objlane_status allocate(objlane_buffer *buffer, const objlane_buffer_opti
         buffer->place.memory = memory;
         return OBJLANE_OK;
     }
-    if (options->memory != OBJLANE_MEMORY_PINNED && options->memory != OBJLANE_MEMORY_DEVICE)
-        return ol_fail(OBJLANE_ERR_INVALID, "%d is not a kind of memory", (int)options->memory);
+    if (options->memory_kind != OBJLANE_MEMORY_PINNED &&
+        options->memory_kind != OBJLANE_MEMORY_DEVICE)
+        return ol_fail(OBJLANE_ERR_INVALID, "%d is not a kind of memory",
+                       (int)options->memory_kind);
     objlane_status status = ol_device_enter(options->device);
     if (status != OBJLANE_OK)
         return status;
     status = ol_buffers_workspace(buffer->client->buffers, options->device, &buffer->workspace);
     if (status == OBJLANE_OK)
-        status = take_block(buffer, options->memory == OBJLANE_MEMORY_PINNED);
+        status = take_block(buffer, options->memory_kind == OBJLANE_MEMORY_PINNED);
     ol_device_leave();
     return status;
 }
@@ -460,7 +462,7 @@ objlane_status ol_buffer_adopt(objlane_client *client, ol_workspace *workspace, 
 
 objlane_status objlane_buffer_describe(const objlane_buffer *buffer, objlane_buffer_info *info)
 {
-    static const objlane_memory kinds[] = {
+    static const objlane_memory_kind kinds[] = {
         [OL_PAGEABLE] = OBJLANE_MEMORY_HOST,     [OL_PINNED] = OBJLANE_MEMORY_PINNED,
         [OL_REGISTERED] = OBJLANE_MEMORY_PINNED, [OL_DEVICE] = OBJLANE_MEMORY_DEVICE,
         [OL_MANAGED] = OBJLANE_MEMORY_DEVICE,
@@ -472,7 +474,7 @@ objlane_status objlane_buffer_describe(const objlane_buffer *buffer, objlane_buf
         return status;
     objlane_buffer_info ours = {.data = buffer->place.memory,
                                 .size = buffer->size,
-                                .memory = kinds[buffer->place.kind],
+                                .memory_kind = kinds[buffer->place.kind],
                                 .device = buffer->place.device,
                                 .flags = buffer->flags,
                                 .gdrcopy = buffer->window != NULL};

@@ -14,7 +14,7 @@ static objlane_status read_back(objlane_client *client, objlane_checksum checksu
                                 const char *memory, uint64_t length, uint64_t *value)
 {
     objlane_buffer_options options = {
-        .struct_size = sizeof options, .memory = OBJLANE_MEMORY_PINNED, .device = device};
+        .struct_size = sizeof options, .memory_kind = OBJLANE_MEMORY_PINNED, .device = device};
     objlane_buffer_info pinned = {.struct_size = sizeof pinned};
     objlane_buffer *buffer = NULL;
     objlane_status status = objlane_buffer_allocate(client, PIECE_SIZE, &options, &buffer);

@@ -44,7 +44,7 @@ static objlane_status make_bounce(objlane_client *client, uint64_t size, int dev
     if (!made)
         return ol_fail_no_memory();
     objlane_buffer_options options = {.struct_size = sizeof options,
-                                      .memory =
+                                      .memory_kind =
                                           is_pinned ? OBJLANE_MEMORY_PINNED : OBJLANE_MEMORY_HOST,
                                       .device = is_pinned ? device : 0};
     objlane_buffer_info info = {.struct_size = sizeof info};

@@ -98,8 +98,9 @@ static objlane_status provide_memory(objlane_client *client, const ol_selection 
     if (total == 0)
         return OBJLANE_OK;
 
-    objlane_buffer_options where = {
-        .struct_size = sizeof where, .memory = options->memory, .device = options->device};
+    objlane_buffer_options where = {.struct_size = sizeof where,
+                                    .memory_kind = options->memory_kind,
+                                    .device = options->device};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_status status = objlane_buffer_allocate(client, total, &where, options->buffer);
     if (status == OBJLANE_OK)

@@ -25,14 +25,14 @@ static objlane_buffer_info register_and_describe(void *memory, uint64_t size)
 TEST(allocations_are_aligned_zeroed_and_described)
 {
     const uint64_t sizes[] = {0, 1, 70001, 70001}; /* the last may reuse memory that was written */
-    for (objlane_memory memory = 0; memory <= OBJLANE_MEMORY_DEVICE; memory++) {
+    for (objlane_memory_kind memory = 0; memory <= OBJLANE_MEMORY_DEVICE; memory++) {
         for (size_t i = 0; i < OL_COUNT_OF(sizes); i++) {
             objlane_buffer *buffer = NULL;
             char *data = allocate_buffer(memory, sizes[i], OBJLANE_BUFFER_ZEROED, &buffer);
             objlane_buffer_info info = describe(buffer);
             assert_true(data && (uintptr_t)data % 256 == 0);
             assert_int_equal(info.size, sizes[i]);
-            assert_int_equal(info.memory, memory);
+            assert_int_equal(info.memory_kind, memory);
             assert_int_equal(info.device, memory == OBJLANE_MEMORY_DEVICE ? 0 : -1);
             assert_holds(data, filled(0, sizes[i] + 1), sizes[i]);
             assert_ok(objlane_fill(client, &(objlane_span){data, sizes[i]}, 1, 7, NULL));
@@ -43,15 +43,15 @@ TEST(allocations_are_aligned_zeroed_and_described)
 
 TEST(registered_memory_is_described_and_stays_the_callers)
 {
-    const objlane_memory expected[KIND_COUNT] = {OBJLANE_MEMORY_HOST, OBJLANE_MEMORY_PINNED,
-                                                 OBJLANE_MEMORY_DEVICE, OBJLANE_MEMORY_PINNED,
-                                                 OBJLANE_MEMORY_DEVICE};
+    const objlane_memory_kind expected[KIND_COUNT] = {OBJLANE_MEMORY_HOST, OBJLANE_MEMORY_PINNED,
+                                                      OBJLANE_MEMORY_DEVICE, OBJLANE_MEMORY_PINNED,
+                                                      OBJLANE_MEMORY_DEVICE};
     for (memory_kind kind = 0; kind < KIND_COUNT; kind++) {
         char *memory = new_pattern(kind, 8192, 1);
         objlane_buffer_info info = register_and_describe(memory + 3, 5000);
         assert_ptr_equal(info.data, memory + 3);
         assert_int_equal(info.size, 5000);
-        assert_int_equal(info.memory, expected[kind]);
+        assert_int_equal(info.memory_kind, expected[kind]);
         assert_holds(memory, new_pattern(PAGEABLE, 8192, 1), 8192);
     }
 }
@@ -61,13 +61,14 @@ TEST(bad_requests_are_errors)
     objlane_buffer *buffer = NULL;
     char *device = new_memory(DEVICE, 4 * OL_MIB);
     objlane_buffer_options options = {.struct_size = sizeof options};
-    for (options.memory = 0; options.memory <= OBJLANE_MEMORY_DEVICE; options.memory++)
+    for (options.memory_kind = 0; options.memory_kind <= OBJLANE_MEMORY_DEVICE;
+         options.memory_kind++)
         assert_status(objlane_buffer_allocate(client, UINT64_MAX, &options, &buffer),
                       OBJLANE_ERR_NO_MEMORY, "cannot allocate");
     assert_status(objlane_buffer_allocate(client, 1, &options, &buffer), OBJLANE_ERR_INVALID,
                   "kind");
     options = (objlane_buffer_options){
-        .struct_size = sizeof options, .memory = OBJLANE_MEMORY_DEVICE, .device = 99};
+        .struct_size = sizeof options, .memory_kind = OBJLANE_MEMORY_DEVICE, .device = 99};
     assert_status(objlane_buffer_allocate(client, 1, &options, &buffer), OBJLANE_ERR_INVALID,
                   "no cuda:99");
     options.reserved = 1;
@@ -120,7 +121,8 @@ TEST(queued_copies_and_operations_keep_buffers_alive)
     char *bytes = new_pattern(PAGEABLE, OL_MIB, 1);
     char *result = new_memory(DEVICE, OL_MIB);
     const char *url = url_of(FILES, "kept");
-    for (objlane_memory memory = OBJLANE_MEMORY_PINNED; memory <= OBJLANE_MEMORY_DEVICE; memory++) {
+    for (objlane_memory_kind memory = OBJLANE_MEMORY_PINNED; memory <= OBJLANE_MEMORY_DEVICE;
+         memory++) {
         objlane_buffer *copied = NULL;
         objlane_buffer *stored = NULL;
         char *first = allocate_buffer(memory, OL_MIB, 0, &copied);

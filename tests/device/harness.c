@@ -373,11 +373,12 @@ objlane_status copy_one(void *to, const void *from, size_t size, objlane_copy_op
                         1, &options, NULL);
 }
 
-char *allocate_buffer(objlane_memory memory, uint64_t size, uint32_t flags, objlane_buffer **buffer)
+char *allocate_buffer(objlane_memory_kind memory, uint64_t size, uint32_t flags,
+                      objlane_buffer **buffer)
 {
     objlane_buffer *unwanted = NULL;
     objlane_buffer_options options = {
-        .struct_size = sizeof options, .flags = flags, .memory = memory};
+        .struct_size = sizeof options, .flags = flags, .memory_kind = memory};
     objlane_buffer_info info = {.struct_size = sizeof info};
     buffer = buffer ? buffer : &unwanted;
     assert_ok(objlane_buffer_allocate(client, size, &options, buffer));

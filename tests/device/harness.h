@@ -111,7 +111,7 @@ void keep_busy(CUstream on, unsigned milliseconds);
 void launch_new_kernel(CUstream on);
 
 objlane_status copy_one(void *to, const void *from, size_t size, objlane_copy_options options);
-char *allocate_buffer(objlane_memory memory, uint64_t size, uint32_t flags,
+char *allocate_buffer(objlane_memory_kind memory, uint64_t size, uint32_t flags,
                       objlane_buffer **buffer);
 
 /* ---- Stores ---- */

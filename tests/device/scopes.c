@@ -119,7 +119,8 @@ TEST(an_output_is_zeroed_and_outlives_its_scope)
     (void)scratch(scope, 420);
     assert_in_scope(scope, memory, filled(8, 420), 420);
     assert_ok(objlane_buffer_describe(buffer, &info));
-    assert_true(info.data == memory && info.size == 420 && info.memory == OBJLANE_MEMORY_DEVICE);
+    assert_true(info.data == memory && info.size == 420 &&
+                info.memory_kind == OBJLANE_MEMORY_DEVICE);
     objlane_buffer_release(buffer);
 }
 

@@ -227,7 +227,7 @@ static json_t *call_map(const arguments *given)
 static json_t *call_device_allocate(const arguments *given)
 {
     objlane_buffer_options options = {.struct_size = sizeof options,
-                                      .memory = OBJLANE_MEMORY_DEVICE};
+                                      .memory_kind = OBJLANE_MEMORY_DEVICE};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_buffer *buffer = NULL;
     objlane_status status =

@@ -27,7 +27,7 @@ static struct {
     objlane_tensor_target targets[MOST_TARGETS];
     objlane_slice slices[MOST_TARGETS][MOST_SLICES];
     size_t target_count;
-    objlane_memory memory;
+    objlane_memory_kind memory;
     const char *destination;
     uint64_t shard_size;
     uint32_t save_flags;
@@ -141,7 +141,7 @@ static objlane_status load(const objlane_tensors *model, ol_text *report)
     memcpy(targets, given.targets, given.target_count * sizeof *targets);
     objlane_buffer *buffer = NULL;
     objlane_load_options options = {
-        .struct_size = sizeof options, .buffer = &buffer, .memory = given.memory};
+        .struct_size = sizeof options, .buffer = &buffer, .memory_kind = given.memory};
     objlane_tensors_job *job = NULL;
     objlane_status status = objlane_tensors_load(model, targets, count, &options, &job);
     if (status == OBJLANE_OK)

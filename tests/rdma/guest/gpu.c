@@ -33,7 +33,7 @@ static void allow_peer_access(void *address)
 static char *allocate_sized(int device, bool has_peer_memory, uint64_t size)
 {
     objlane_buffer_options where = {
-        .struct_size = sizeof where, .memory = OBJLANE_MEMORY_DEVICE, .device = device};
+        .struct_size = sizeof where, .memory_kind = OBJLANE_MEMORY_DEVICE, .device = device};
     objlane_buffer_info info = {.struct_size = sizeof info};
     objlane_buffer *buffer = NULL;
     ok(objlane_buffer_allocate(client, size, &where, &buffer));
