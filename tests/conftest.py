@@ -1,4 +1,4 @@
-"""Fixtures for every pytest suite: a clean environment, real S3 servers and the built command."""
+"""Fixtures for every pytest suite: a clean environment, S3 servers and the built command."""
 
 import contextlib
 import json
@@ -11,10 +11,12 @@ import pytest
 
 from support import servers
 from support.needs import missing
+from support.scripted import ScriptedServer
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("OBJLANE_BUILD") or ROOT / "build").resolve()
 USER_ENVIRONMENT = dict(os.environ)
+os.environ["OBJLANE_LIBRARY"] = str(BUILD / "libobjlane.so")  # before any test imports the package
 
 
 def pytest_addoption(parser):
@@ -132,6 +134,15 @@ def bucket(bucket_on, minio):
 @pytest.fixture
 def any_bucket(bucket_on, any_server):
     return bucket_on(any_server)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted server, which the environment points at."""
+    with ScriptedServer() as running:
+        for name, value in running.environment.items():
+            monkeypatch.setenv(name, value)
+        yield running
 
 
 class Command:

@@ -1,37 +1,17 @@
-"""Makes the package importable from the checkout, here and in the processes that tests start."""
-
 import os
-import sys
-from pathlib import Path
 
 import pytest
 
-from support.scripted import ScriptedServer
-
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("OBJLANE_BUILD") or ROOT / "build").resolve()
-
-sys.path.insert(0, str(ROOT / "python"))
-os.environ["OBJLANE_LIBRARY"] = str(BUILD / "libobjlane.so")
+import objlane
 
 
 @pytest.fixture(autouse=True)
-def python_path(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", f"{ROOT / 'python'}{os.pathsep}{ROOT / 'tests'}")
-
-
-@pytest.fixture
-def server(monkeypatch):
-    """A scripted server, which the environment points at."""
-    with ScriptedServer() as running:
-        for name, value in running.environment.items():
-            monkeypatch.setenv(name, value)
-        yield running
+def python_path(pytestconfig, monkeypatch):
+    """For the processes that tests start."""
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, pytestconfig.getini("pythonpath"))))
 
 
 @pytest.fixture
 def client(server):
-    import objlane
-
     with objlane.Client() as opened:
         yield opened

@@ -13,8 +13,6 @@ import time
 
 import pytest
 
-from support.scripted import ScriptedServer
-
 MIB = 1 << 20
 WINDOW = 8 * MIB  # an object above this goes through the ring
 LARGE = 2 * WINDOW + 12345
@@ -38,14 +36,6 @@ def read_tree(folder):
         folder.joinpath(parent, name) for parent, _, names in os.walk(folder) for name in names
     ]
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
-
-
-@pytest.fixture(name="server")
-def scripted_server(monkeypatch):
-    with ScriptedServer() as server:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
-        yield server
 
 
 @pytest.fixture(name="gpu", params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])

@@ -1,6 +1,6 @@
 import pytest
 
-from support.command import any_gpu, scripted_server  # noqa: F401
+from support.command import any_gpu  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -6,21 +6,12 @@ import pytest
 
 from support.driver import Driver
 from support.needs import missing
-from support.scripted import ScriptedServer
 
 
 @pytest.fixture(scope="session", autouse=True)
 def reference_checksums():
     if not importlib.util.find_spec("anycrc"):
         missing("anycrc is not installed")
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ScriptedServer() as running:
-        for name, value in running.environment.items():
-            monkeypatch.setenv(name, value)
-        yield running
 
 
 @pytest.fixture(scope="session")

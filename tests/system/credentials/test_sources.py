@@ -16,7 +16,6 @@ from support.credentials import (
     ROLE,
     WEB,
     WEB_PROFILE,
-    World,
     keys,
     role,
     role_from,
@@ -24,15 +23,7 @@ from support.credentials import (
 from support.identity import ROLES, SECRET, IdentityServer, sts_error
 from support.needs import missing
 from support.network import PrivateCA, Proxy
-from support.scripted import ScriptedServer
 from support.store import Reply
-
-
-@pytest.fixture
-def world(cli, home, monkeypatch):
-    with ScriptedServer() as store, IdentityServer() as identity:
-        yield World(cli, home, monkeypatch, store, identity)
-
 
 WORK = {"credentials": f"[default]\n{keys('file')}[work]\n{keys('work')}"}
 CHAIN = {

@@ -14,19 +14,11 @@ from support.credentials import (
     PROCESS,
     RENEWABLE,
     WEB,
-    World,
     keys,
     process_output,
 )
-from support.identity import SECRET, IdentityServer, signer
-from support.scripted import ScriptedServer
+from support.identity import SECRET, signer
 from support.store import Reply
-
-
-@pytest.fixture
-def world(cli, home, monkeypatch):
-    with ScriptedServer() as store, IdentityServer() as identity:
-        yield World(cli, home, monkeypatch, store, identity)
 
 
 @pytest.fixture(scope="module")
