@@ -7,12 +7,12 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native as native
 from ._errors import ChangedError, RangeError, check
-from ._memory import Marks, unfilled_bytes
+from ._memory import unfilled_bytes
 from ._options import (
     Capability,
     ClientOptions,
@@ -27,8 +27,9 @@ from ._options import (
     read_object,
     unsigned,
 )
+from ._plans import Plan, plan_checks, plan_gets, plan_puts, plan_ranges
 from ._session import Process, Session, interruptible
-from ._transfers import Batch, Future, Transfer, plan, plan_ranges
+from ._transfers import Batch, Future, Planner
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -149,10 +150,10 @@ class Client:
 
     # One transfer
 
-    def _run(self, request: native.Request, transfer: Transfer) -> Result:
+    def _run(self, request: native.Request, plan: Plan) -> Result:
         batch = Batch(self._session(), request, 1)
         try:
-            batch.start(0, transfer)
+            batch.start_plan(0, plan)
             return batch.result(0)
         finally:
             batch.free()
@@ -166,7 +167,7 @@ class Client:
         allow_short=True at most that size.
         """
         request = make_request(options)
-        return self._run(request, plan(url, out, offset, False, request.stream))
+        return self._run(request, plan_gets([(url, out, offset)], request.stream))
 
     def get_ranges(
         self, url: Url, ranges: Iterable[tuple[int, Any]], **options: Unpack[RequestOptions]
@@ -178,7 +179,7 @@ class Client:
     def put(self, url: Url, data: Any, **options: Unpack[RequestOptions]) -> Result:
         """Stores an array, or a list of them joined, all or nothing."""
         request = make_request(options)
-        return self._run(request, plan(url, data, None, True, request.stream))
+        return self._run(request, plan_puts([(url, data)], request.stream))
 
     def get_bytes(
         self,
@@ -218,7 +219,7 @@ class Client:
     ) -> Future:
         """get(), without waiting."""
         request = make_request(options)
-        return Future(self._session(), request, plan(url, out, offset, False, request.stream))
+        return Future(self._session(), request, plan_gets([(url, out, offset)], request.stream))
 
     def start_get_ranges(
         self, url: Url, ranges: Iterable[tuple[int, Any]], **options: Unpack[RequestOptions]
@@ -230,21 +231,17 @@ class Client:
     def start_put(self, url: Url, data: Any, **options: Unpack[RequestOptions]) -> Future:
         """put(), without waiting. `data` must not change until the future is done."""
         request = make_request(options)
-        return Future(self._session(), request, plan(url, data, None, True, request.stream))
+        return Future(self._session(), request, plan_puts([(url, data)], request.stream))
 
     # Batches
 
     def _run_many(
-        self, request: native.Request, items: Iterable[Any], planner: Callable[[Any], Transfer]
+        self, request: native.Request, items: Iterable[Any], planner: Planner
     ) -> builtins.list[Result | Exception]:
         items = builtins.list(items)
         batch = Batch(self._session(), request, len(items))
         try:
-            for index, item in enumerate(items):
-                try:
-                    batch.start(index, planner(item))
-                except (TypeError, ValueError) as error:
-                    batch.refuse(index, error)
+            batch.start_items(items, planner)
             return batch.outcomes()
         finally:
             batch.free()
@@ -255,28 +252,13 @@ class Client:
         **options: Unpack[RequestOptions],
     ) -> builtins.list[Result | Exception]:
         """Gets each (url, out) or (url, out, offset), and gives a Result or an error for each."""
-        request = make_request(options)
-        stream, marks = request.stream, Marks()
-
-        def planner(item: Any) -> Transfer:
-            if len(item) not in (2, 3):
-                raise ValueError("an item is (url, out) or (url, out, offset)")
-            return plan(item[0], item[1], item[2] if len(item) == 3 else None, False, stream, marks)
-
-        return self._run_many(request, items, planner)
+        return self._run_many(make_request(options), items, plan_gets)
 
     def put_many(
         self, items: Iterable[tuple[Url, Any]], **options: Unpack[RequestOptions]
     ) -> builtins.list[Result | Exception]:
         """Puts each (url, data), and gives a Result or an error for each."""
-        request = make_request(options)
-        stream, marks = request.stream, Marks()
-
-        def planner(item: Any) -> Transfer:
-            url, data = item
-            return plan(url, data, None, True, stream, marks)
-
-        return self._run_many(request, items, planner)
+        return self._run_many(make_request(options), items, plan_puts)
 
     def exists_many(
         self, urls: Iterable[Url], **options: Unpack[RequestOptions]
@@ -284,10 +266,9 @@ class Client:
         """Raises any error but a miss."""
         if isinstance(urls, str):
             raise TypeError("urls must be a list of URLs, not one")
-        request = make_request(options)
-        outcomes = self._run_many(request, urls, lambda url: plan_ranges(url, (), None))
+        outcomes = self._run_many(make_request(options), urls, plan_checks)
         for outcome in outcomes:
-            if not isinstance(outcome, Result | FileNotFoundError):
+            if not isinstance(outcome, (Result, FileNotFoundError)):
                 raise outcome
         return [isinstance(outcome, Result) for outcome in outcomes]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import operator
 import re
@@ -23,6 +24,20 @@ class Span(NamedTuple):
     """Kept alive until the transfer has ended."""
     stream: int | None = None
     """The CUDA stream whose queued work comes first."""
+
+
+class Spans(NamedTuple):
+    """The fields of many spans, with 0 for no stream."""
+
+    addresses: Sequence[int]
+    sizes: Sequence[int]
+    owners: Sequence[Any]
+    streams: Sequence[int]
+
+    @staticmethod
+    def of(spans: Sequence[Span]) -> Spans:
+        addresses, sizes, owners, streams = zip(*spans, strict=True) if spans else [()] * 4
+        return Spans(addresses, sizes, owners, [stream or 0 for stream in streams])
 
 
 class _Buffer(ctypes.Structure):
@@ -132,33 +147,47 @@ class Marks:
         return event is None
 
 
-def _torch_stream(torch: Any, tensor: Any, marks: Marks | None) -> int | None:
-    if tensor.is_cuda:
-        index = tensor.get_device()
-    elif not tensor.is_cpu:
-        raise ValueError(f"the tensor is on {tensor.device}, not on the CPU or a CUDA device")
-    elif torch.cuda.is_initialized() and tensor.is_pinned():
-        index = torch.cuda.current_device()  # a non-blocking copy may still be using it
-    else:
-        return None
+def _current_stream(torch: Any, index: int, marks: Marks | None) -> int:
     if marks and marks.has_passed(torch, index):
-        return None
+        return 0
     # The public call makes a Stream object, which costs more than the rest of a small get.
     raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return (raw(index) if raw else torch.cuda.current_stream(index).cuda_stream) or DEFAULT_STREAM
 
 
-def _from_torch(torch: Any, tensor: Any, marks: Marks | None) -> Span:
-    if tensor.layout is not torch.strided or not tensor.is_contiguous():
-        raise _not_contiguous()
-    if tensor.is_conj() or tensor.is_neg():
-        raise ValueError("the tensor is a lazy view; use resolve_conj() or resolve_neg()")
-    stream = _torch_stream(torch, tensor, marks)
-    address, size = tensor.data_ptr(), tensor.nbytes
-    if size and not address:
-        raise ValueError(f"the tensor ({type(tensor).__name__}) has no memory of its own")
-    # The storage, because the tensor can be pointed elsewhere meanwhile.
-    return Span(address, size, tensor.untyped_storage(), stream)
+def _torch_streams(torch: Any, tensors: Sequence[Any], marks: Marks | None) -> list[int]:
+    devices = {tensor.device for tensor in tensors}
+    if len(devices) > 1:
+        return [_torch_streams(torch, [tensor], marks)[0] for tensor in tensors]
+    device, first = devices.pop(), tensors[0]
+    if first.is_cuda:
+        return [_current_stream(torch, device.index, marks)] * len(tensors)
+    if not first.is_cpu:
+        raise ValueError(f"the tensor is on {device}, not on the CPU or a CUDA device")
+    if not torch.cuda.is_initialized():
+        return [0] * len(tensors)
+    # A non-blocking copy may still be using pinned memory.
+    pinned = [tensor.is_pinned() for tensor in tensors]
+    stream = _current_stream(torch, torch.cuda.current_device(), marks) if any(pinned) else 0
+    return [stream if is_pinned else 0 for is_pinned in pinned]
+
+
+def _from_torch(torch: Any, tensors: Sequence[Any], marks: Marks | None) -> Spans:
+    streams = _torch_streams(torch, tensors, marks)
+    strided, addresses, sizes, owners = torch.strided, [], [], []
+    for tensor in tensors:
+        if tensor.layout is not strided or not tensor.is_contiguous():
+            raise _not_contiguous()
+        if tensor.is_conj() or tensor.is_neg():
+            raise ValueError("the tensor is a lazy view; use resolve_conj() or resolve_neg()")
+        address, size = tensor.data_ptr(), tensor.nbytes
+        if size and not address:
+            raise ValueError(f"the tensor ({type(tensor).__name__}) has no memory of its own")
+        addresses.append(address)
+        sizes.append(size)
+        # The storage, because the tensor can be pointed elsewhere meanwhile.
+        owners.append(tensor.untyped_storage())
+    return Spans(addresses, sizes, owners, streams)
 
 
 def _from_buffer(view: memoryview, writable: bool) -> Span:
@@ -245,7 +274,8 @@ def span_of(
     """`stream` is the one that the transfer will follow, if the caller chose one."""
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):
-        return _from_torch(torch, array, marks)
+        (address,), (size,), (owner,), (own_stream,) = _from_torch(torch, (array,), marks)
+        return Span(address, size, owner, own_stream or None)
     if isinstance(array, Span):
         if array.address < 0 or array.size < 0:
             raise ValueError("a span's address and size cannot be negative")
@@ -263,8 +293,17 @@ def span_of(
     return _from_buffer(view, writable)
 
 
-def common_stream(spans: Sequence[Span]) -> int | None:
-    streams = {span.stream for span in spans if span.size} - {None}
-    if len(streams) > 1:
+def spans_of(
+    arrays: Sequence[Any], writable: bool, stream: int | None = None, marks: Marks | None = None
+) -> Spans:
+    torch = sys.modules.get("torch")
+    if torch and arrays and all(issubclass(kind, torch.Tensor) for kind in set(map(type, arrays))):
+        return _from_torch(torch, arrays, marks)
+    return Spans.of([span_of(array, writable, stream, marks) for array in arrays])
+
+
+def common_stream(streams: Sequence[int], sizes: Sequence[int]) -> int:
+    followed = set(itertools.compress(streams, sizes)) - {0}
+    if len(followed) > 1:
         raise ValueError("the arrays follow different CUDA streams; choose one with stream=")
-    return streams.pop() if streams else None
+    return followed.pop() if followed else 0

@@ -261,7 +261,12 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "objlane_tensors_wait": (c_int, _P, c_int, _P),
     "objlane_tensors_job_free": (None, _P),
 }
-_RELAY_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+_HELPER_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "objlane_batch_start": (c_int, _P, c_bool, _P, _P, c_size_t, _P, _P, _P, _P),
+    "objlane_batch_wait": (c_bool, _P, c_size_t, c_int),
+    "objlane_batch_read": (c_size_t, _P, c_size_t, _P, _P, _P, _P),
+    "objlane_batch_cancel": (None, _P, c_size_t),
+    "objlane_batch_free": (None, _P, c_size_t),
     "objlane_relay_create": (_P,),
     "objlane_relay_notice": (_P, _P, c_int64, c_char_p),
     "objlane_relay_post": (None, _P),
@@ -299,19 +304,19 @@ def library() -> ctypes.CDLL:
 
 
 @functools.cache
-def quick_library() -> ctypes.CDLL:
-    """The same with the GIL held, for calls that do not wait.
-
-    Getting the GIL back from a busy thread takes 5 ms, which a batch would pay for each item.
-    """
-    return _load(ctypes.PyDLL, Path(library()._name), FUNCTIONS)
+def helper_library() -> ctypes.CDLL:
+    """batch.c and relay.c, which are built and installed beside libobjlane."""
+    path = Path(library()._name).resolve().with_name("libobjlane-python.so")
+    return _load(ctypes.CDLL, path, _HELPER_FUNCTIONS)
 
 
 @functools.cache
-def relay_library() -> ctypes.CDLL:
-    """relay.c, which is built and installed beside libobjlane."""
-    path = Path(library()._name).resolve().with_name("libobjlane-python.so")
-    return _load(ctypes.CDLL, path, _RELAY_FUNCTIONS)
+def quick_helper_library() -> ctypes.CDLL:
+    """The same with the GIL held, for calls that do not wait.
+
+    Getting the GIL back from a busy thread takes 5 ms, which a batch would pay for each call.
+    """
+    return _load(ctypes.PyDLL, Path(helper_library()._name), _HELPER_FUNCTIONS)
 
 
 def decode(text: bytes | None) -> str:

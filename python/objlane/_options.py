@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timezone
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
@@ -222,21 +222,16 @@ def make_request(options: RequestOptions) -> native.Request:
 _CHECKSUM_NAMES = (None, None, *native.ENUMS["CHECKSUM"][2:])
 
 
-def read_result(result: native.Result) -> Result:
-    size = result.object_size
-    return Result(
-        result.bytes,
-        result.host_bytes,
-        result.staged_bytes,
-        result.rdma_bytes,
-        None if size == _UNKNOWN_SIZE else size,
-        result.verified,
-        _CHECKSUM_NAMES[result.checksum],
-        result.checksum_value,
-        decode(result.etag),
-        decode(result.version_id),
-        decode(result.fallback),
-    )
+def read_results(rows: Iterable[tuple[Any, ...]], texts: Iterable[str]) -> list[Result]:
+    """Each row has the numbers of a Result, and `texts` has three strings for it."""
+    results, text = [], iter(texts)
+    for row, etag, version, fallback in zip(rows, text, text, text, strict=True):
+        moved, host, staged, rdma, size, value, kind, verified = row
+        size = None if size == _UNKNOWN_SIZE else size
+        kind = _CHECKSUM_NAMES[kind]
+        fields = moved, host, staged, rdma, size, verified, kind, value, etag, version, fallback
+        results.append(tuple.__new__(Result, fields))  # quicker than Result()
+    return results
 
 
 def _read_time(seconds: int) -> datetime | None:

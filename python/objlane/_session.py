@@ -37,7 +37,7 @@ class Relay:
     """The thread that runs, in Python, what the lanes post to relay.c."""
 
     def __init__(self) -> None:
-        self._library = native.relay_library()
+        self._library = native.helper_library()
         self._codes = itertools.count(len(_LEVELS))
         self._actions: dict[int, Callable[[], None]] = {}
         self.log_function = ctypes.cast(self._library.objlane_relay_log, ctypes.c_void_p)

@@ -4,56 +4,46 @@ from __future__ import annotations
 
 import concurrent.futures
 import ctypes
-from collections import deque
-from collections.abc import Generator, Iterable, Sequence
-from typing import Any, NamedTuple
+import struct
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from . import _native as native
 from ._errors import RangeError, error_for
-from ._memory import Marks, Span, common_stream, span_of
-from ._options import Result, Url, encode, read_result, unsigned
+from ._memory import Marks, Span, Spans
+from ._options import Result, read_results
+from ._plans import Plan, plan_extents
 from ._session import POLL_MS, Session, Work
 
+Outcome: TypeAlias = Result | Exception
+Planner: TypeAlias = Callable[[Sequence[Any], int | None, Marks], Plan]
+
 _HANDLE_SIZE = ctypes.sizeof(ctypes.c_void_p)
-_LISTS = (list, tuple)
+# Items in one call of batch.c. The first are few, so that the network starts at once and few carry
+# a stream before the batch's mark has passed.
+_FIRST_CHUNK = 4
+_LARGEST_CHUNK = 256
+# What batch.c gives for each outcome, and room for the text of one of any size or a usual chunk.
+_OUTCOME = struct.Struct("6LI?3x")
+_TEXT_SIZE = 32768
 
 
 class Transfer(NamedTuple):
-    """Checked arguments for objlane_start_get() or objlane_start_put()."""
+    """One get or put whose arguments need no checks."""
 
     url: bytes
     is_put: bool
     offsets: Sequence[int]
     spans: Sequence[Span]
-    is_whole: bool = False
 
 
-def plan(
-    url: Url,
-    memory: Any,
-    offset: int | None,
-    is_put: bool,
-    stream: int | None,
-    marks: Marks | None = None,
-) -> Transfer:
-    """`memory` is an array, or a list of arrays that follow each other in the object."""
-    position = 0 if offset is None else unsigned(offset, "offset", 63)
-    is_list = isinstance(memory, _LISTS) and not isinstance(memory, Span)
-    offsets, spans = [], []
-    for array in memory if is_list else (memory,):
-        span = span_of(array, not is_put, stream, marks)
-        offsets.append(position)
-        spans.append(span)
-        position += span.size
-    return Transfer(encode(url), is_put, offsets, spans, offset is None and not is_put)
-
-
-def plan_ranges(url: Url, ranges: Iterable[tuple[int, Any]], stream: int | None) -> Transfer:
-    offsets, spans = [], []
-    for offset, array in ranges:
-        offsets.append(unsigned(offset, "offset", 63))
-        spans.append(span_of(array, True, stream))
-    return Transfer(encode(url), False, offsets, spans)
+def _short_object(url: str, size: int, room: int) -> RangeError:
+    # A presigned URL's query is a credential.
+    shown = url.partition("?")[0] if url.lower().startswith("http") else url
+    return RangeError(
+        f"get {shown}: the object has {size} bytes and the destination {room};"
+        " allow_short=True accepts that"
+    )
 
 
 class Batch(Work):
@@ -62,109 +52,109 @@ class Batch(Work):
     def __init__(self, session: Session, request: native.Request, capacity: int) -> None:
         self._handles = (ctypes.c_void_p * capacity)()
         self._request = request
-        self._flags, self._stream = request.flags, request.stream
-        self._result = native.Result()
         self._refusals: dict[int, Exception] = {}
         # Flat, as each container kept for an item brings Python's collector round sooner.
         self._urls = [b""] * capacity
         self._exact_sizes: list[int | None] = [None] * capacity
-        self._extent = native.Extent()
-        self._quick = native.quick_library()
+        self._helper, self._quick = native.helper_library(), native.quick_helper_library()
         self._have_all_ended = False
         super().__init__(session)
 
-    def _extents(self, transfer: Transfer) -> tuple[Any, int, int | None]:
-        """The C array, its bytes in all, and its stream."""
-        if len(transfer.spans) == 1:  # the usual case, kept cheap for large batches
-            extent, (address, size, _, stream) = self._extent, transfer.spans[0]
-            extent.offset, extent.length, extent.memory = transfer.offsets[0], size, address
-            return extent, size, self._stream or stream
-        pieces = zip(transfer.offsets, transfer.spans, strict=True)
-        items = [native.Extent(offset, span.size, span.address) for offset, span in pieces]
-        size = sum(span.size for span in transfer.spans)
-        stream = self._stream or common_stream(transfer.spans)
-        return (native.Extent * len(items))(*items), size, stream
+    def _handles_from(self, first: int) -> int:
+        return ctypes.addressof(self._handles) + first * _HANDLE_SIZE
 
-    def start(self, index: int, transfer: Transfer) -> None:
-        """If the library refuses the transfer, outcome() says why."""
+    def start_plan(self, first: int, plan: Plan) -> None:
+        """If the library refuses a transfer, its outcome says why."""
+        count, reached = len(plan.urls), ctypes.c_size_t()
+        if not self._request.flags & native.ALLOW_SHORT:
+            self._urls[first : first + count] = plan.urls
+            self._exact_sizes[first : first + count] = plan.whole_sizes
         # The first may have to start threads or an RDMA adapter.
-        library, request = self._quick if index else self.library, self._request
-        extents, size, request.stream = self._extents(transfer)
-        request.flags = self._flags | (native.WHOLE_OBJECT if transfer.is_whole else 0)
-        if transfer.is_whole and not self._flags & native.ALLOW_SHORT:
-            self._urls[index], self._exact_sizes[index] = transfer.url, size
-        function = library.objlane_start_put if transfer.is_put else library.objlane_start_get
+        start = (self._quick if first else self._helper).objlane_batch_start
+        what = plan.is_put, b"\0".join(plan.urls), plan.transfers, count, plan.extents
+        request, handles = ctypes.addressof(self._request), self._handles_from(first)
         with self.lock:
             client = self.check_alive().handle
-            for span in transfer.spans:
-                self.owners.append(span.owner)
-            status = function(
-                client,
-                transfer.url,
-                ctypes.addressof(extents),
-                len(transfer.spans),
-                ctypes.addressof(request),
-                ctypes.addressof(self._handles) + index * _HANDLE_SIZE,
-            )
+            self.owners += plan.owners
+            while status := start(client, *what, request, handles, ctypes.addressof(reached)):
+                self._refusals[first + reached.value] = error_for(status)
+                reached.value += 1
+
+    def start(self, index: int, transfer: Transfer) -> None:
+        url, is_put, offsets, spans = transfer
+        stream = self._request.stream
+        self.start_plan(index, plan_extents(url, is_put, offsets, Spans.of(spans), stream))
+
+    def start_items(self, items: Sequence[Any], planner: Planner) -> None:
+        first, count, marks = 0, _FIRST_CHUNK, Marks()
+        while chunk := items[first : first + count]:
+            try:
+                plan = planner(chunk, self._request.stream, marks)
+            except (TypeError, ValueError) as error:
+                if len(chunk) > 1:  # closes in on the bad item
+                    count = len(chunk) // 2
+                    continue
+                self._refusals[first] = error
+            else:
+                self.start_plan(first, plan)
+                count = min(2 * count, _LARGEST_CHUNK)
+            first += len(chunk)
+
+    def _read(self, first: int, count: int) -> list[Outcome]:
+        """For the lock's holder: the first one or more of these operations, which have ended."""
+        statuses, rows = (ctypes.c_int * count)(), (ctypes.c_char * (count * _OUTCOME.size))()
+        text, size = (ctypes.c_char * _TEXT_SIZE)(), ctypes.c_size_t(_TEXT_SIZE)
+        count = self._quick.objlane_batch_read(
+            self._handles_from(first), count, statuses, rows, text, ctypes.addressof(size)
+        )
+        texts = native.decode(memoryview(text)[: size.value - 1].tobytes()).split("\0")
+        results = read_results(_OUTCOME.iter_unpack(rows.raw[: count * _OUTCOME.size]), texts)
+        outcomes: list[Outcome] = [*results]
+        for place, status in enumerate(statuses[:count]):
+            exact = self._exact_sizes[first + place]
             if status != native.OK:
-                self._refusals[index] = error_for(status)
+                refusal = self._refusals.get(first + place)
+                outcomes[place] = refusal or error_for(status, texts[3 * place])
+            elif exact is not None and exact != results[place].bytes:
+                url = native.decode(self._urls[first + place])
+                outcomes[place] = _short_object(url, results[place].bytes, exact)
+        return outcomes
 
-    def refuse(self, index: int, error: Exception) -> None:
-        self._refusals[index] = error
-
-    def _poll(self, index: int, timeout_ms: int) -> Result | Exception | None:
-        """For the lock's holder."""
-        if index in self._refusals:
-            return self._refusals[index]
-        result = self._result
-        handle, place = self._handles[index], ctypes.addressof(result)
-        status = self._quick.objlane_wait(handle, 0, place)
-        if status == native.PENDING:
-            status = self.library.objlane_wait(handle, timeout_ms, place)
-        if status != native.OK:
-            return None if status == native.PENDING else error_for(status)
-        exact = self._exact_sizes[index]
-        if exact is not None and result.bytes != exact:
-            url = native.decode(self._urls[index])
-            # A presigned URL's query is a credential.
-            shown = url.partition("?")[0] if url.lower().startswith("http") else url
-            return RangeError(
-                f"get {shown}: the object has {result.bytes} bytes and the destination"
-                f" {exact}; allow_short=True accepts that"
-            )
-        return read_result(result)
-
-    def outcome(self, index: int) -> Result | Exception:
-        """Waits for one operation."""
+    def _collect(self, first: int, count: int) -> list[Outcome]:
+        """Waits for these operations, then reads and frees the first one or more."""
+        handles = self._handles_from(first)
+        wait, look = self._helper.objlane_batch_wait, self._quick.objlane_batch_wait
         while True:
             with self.lock:
                 self.check_alive()
-                outcome = self._poll(index, POLL_MS)
-            if outcome is not None:
-                return outcome
+                if look(handles, count, 0) or wait(handles, count, POLL_MS):
+                    outcomes = self._read(first, count)
+                    self._quick.objlane_batch_free(handles, len(outcomes))
+                    return outcomes
 
-    def outcomes(self) -> list[Result | Exception]:
+    def outcomes(self) -> list[Outcome]:
         """Waits for all the operations."""
-        count = len(self._handles)
+        outcomes: list[Outcome] = []
         self.check_alive()
-        outcomes = [self.outcome(index) for index in range(count)]
+        while left := len(self._handles) - len(outcomes):
+            outcomes += self._collect(len(outcomes), min(left, _LARGEST_CHUNK))
         self._have_all_ended = True
         return outcomes
 
     def result(self, index: int) -> Result:
-        outcome = self.outcome(index)
+        """Waits for one operation. It can be asked for once."""
+        (outcome,) = self._collect(index, 1)
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
     # These two loop in C, where a second Ctrl-C cannot break in.
     def _cancel_handles(self) -> None:
-        deque(map(self._quick.objlane_cancel, self._handles), 0)
+        self._quick.objlane_batch_cancel(self._handles, len(self._handles))
 
     def _free_handles(self) -> None:
-        handles, self._handles = self._handles, (ctypes.c_void_p * 0)()
-        library = self._quick if self._have_all_ended else self.library
-        deque(map(library.objlane_operation_free, handles), 0)
+        library = self._quick if self._have_all_ended else self._helper
+        library.objlane_batch_free(self._handles, len(self._handles))
 
 
 class _Promise(Batch):
@@ -173,7 +163,7 @@ class _Promise(Batch):
     def __init__(self, session: Session, request: native.Request, future: Future) -> None:
         self.future: Future | None = future
         self.progress = (0, 0)
-        self._outcome: Result | Exception | None = None
+        self._outcome: Outcome | None = None
         self._was_started = False
         super().__init__(session, request, 1)
 
@@ -194,7 +184,9 @@ class _Promise(Batch):
     def _free_handles(self) -> None:
         self._was_started = not self.is_unstarted
         if any(self._handles) or self._refusals:
-            self._outcome = self._poll(0, native.FOREVER)
+            if not self._quick.objlane_batch_wait(self._handles, 1, 0):
+                self._helper.objlane_batch_wait(self._handles, 1, native.FOREVER)
+            (self._outcome,) = self._read(0, 1)
             self.read_progress()
         super()._free_handles()
 
@@ -217,7 +209,7 @@ class _Promise(Batch):
 class Future(concurrent.futures.Future[Result]):
     """A transfer in flight, which can be awaited. It goes on if this object is dropped."""
 
-    def __init__(self, session: Session, request: native.Request, transfer: Transfer) -> None:
+    def __init__(self, session: Session, request: native.Request, plan: Plan) -> None:
         super().__init__()
         if not session.relay.is_running:
             raise RuntimeError("a future cannot be started while the interpreter exits")
@@ -225,7 +217,7 @@ class Future(concurrent.futures.Future[Result]):
         notice = session.relay.notice(promise.free)
         request.on_end, request.on_end_context = session.relay.post_function, notice
         try:
-            promise.start(0, transfer)
+            promise.start_plan(0, plan)
         except BaseException:
             promise.free()
             raise

@@ -1,6 +1,7 @@
 """Client's blocking calls."""
 
 import array
+import itertools
 import logging
 import mmap
 import os
@@ -261,6 +262,56 @@ def test_a_bad_item_spoils_only_itself(client, server):
     assert out == DATA[9:13]
 
 
+BAD_ITEMS = [
+    (lambda url, row: (url, row[::2]), ValueError, "not contiguous"),
+    (lambda url, row: (url, row.to("meta")), ValueError, "meta"),
+    (lambda url, row: (url, row, -1), ValueError, "offset"),
+    (lambda url, row: (url, row, 1.0), TypeError, "offset"),
+    (lambda url, row: (url, objlane.Span(1 << 64, len(row))), ValueError, "64-bit"),
+    (lambda url, row: (url + "\0", row), ValueError, "null"),
+    (lambda url, row: (None, row), TypeError, "URL"),
+    (lambda url, row: ("ftp://host/a", row), ValueError, "ftp"),
+    (lambda url, row: (url + "-absent", row), FileNotFoundError, "-absent"),
+    (lambda url, row: (url, torch.zeros(9)), objlane.RangeError, "has 4 bytes"),
+    (lambda url, row: (url,), ValueError, "an item is"),
+]
+
+
+@pytest.mark.parametrize("step", [1, 2, 37, 300])
+def test_each_outcome_of_a_long_batch_is_in_its_place(client, tmp_path, step):
+    rows = torch.zeros(1200, 4, dtype=torch.uint8)
+    urls = [str(tmp_path / str(i)) for i in range(len(rows))]
+    puts = client.put_many((url, DATA[4 * i : 4 * i + 4]) for i, url in enumerate(urls))
+    items = list(zip(urls, rows, strict=True))
+    items[501] = urls[501], [rows[501, :1], rows[501, 1:].numpy()]
+    items[503] = urls[503], rows[503], np.int8(0)
+    bad = dict(zip(range(0, len(rows), step), itertools.cycle(BAD_ITEMS)))
+    for i, (spoil, _, _) in bad.items():
+        items[i] = spoil(urls[i], rows[i])
+    outcomes = client.get_many(items)
+    for i, (outcome, put) in enumerate(zip(outcomes, puts, strict=True)):
+        if i in bad:
+            assert (type(outcome), bad[i][2] in str(outcome)) == (bad[i][1], True)
+        else:
+            assert (outcome.bytes, outcome.etag) == (4, put.etag)
+        assert bytes(rows[i].numpy()) == (bytes(4) if i in bad else DATA[4 * i : 4 * i + 4])
+
+
+def test_long_errors_come_whole_and_in_their_places(client, tmp_path):
+    paths = [tmp_path / ("x" * 250) / f"<{i}>" for i in range(600)]
+    outcomes = client.get_many((path, bytearray(1)) for path in paths)
+    assert all(str(path) in str(error) for path, error in zip(paths, outcomes, strict=True))
+
+
+def test_a_result_has_each_field(client, server):
+    server.store.keeps_versions = True
+    put = client.put(server.url("out"), DATA, checksum="crc32")
+    found = client.stat(server.url("out"))
+    names = found.etag, found.version_id, ""
+    assert put == (4800, 4800, 0, 0, 4800, True, "crc32", zlib.crc32(DATA), *names)
+    assert (type(put), type(put.verified)) == (objlane.Result, bool)
+
+
 def test_exists_does_not_take_a_refusal_for_a_miss(client, server):
     server.on("*", faults.error(403, "AccessDenied"))
     with pytest.raises(PermissionError):
@@ -282,3 +333,29 @@ def test_a_batchs_mark_is_asked_about_until_it_has_passed():
     answers = [marks.has_passed(torch_with_gpus, index) for index in (0, 0, 0, 1)]
     assert answers == [False, True, True, False]
     assert torch_with_gpus.cuda.current_stream.call_args_list == [mock.call(0), mock.call(1)]
+
+
+def on_gpu(index):
+    """A CPU tensor that claims to be on a GPU."""
+    claims = {"device": torch.device("cuda", index), "is_cuda": True, "is_cpu": False}
+    return torch.zeros(1).as_subclass(type("Claiming", (torch.Tensor,), claims))
+
+
+def test_each_tensor_follows_its_own_devices_stream(monkeypatch):
+    from objlane._memory import spans_of
+
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", [0, 77].__getitem__, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: len(tensor) == 2)
+    plain, pinned = torch.zeros(1), torch.zeros(2)
+    marks = mock.Mock(has_passed=lambda _, index: index == 1)
+
+    def streams(*arrays, marks=None):
+        return spans_of(arrays, True, None, marks).streams
+
+    assert streams(on_gpu(1), on_gpu(1)) == [77, 77]
+    assert streams(plain, pinned) == [0, 77]
+    assert streams(on_gpu(0), plain, on_gpu(1), pinned) == [1, 0, 77, 77]
+    assert streams(bytearray(1), on_gpu(1)) == [0, 77]
+    assert streams(on_gpu(0), on_gpu(1), pinned, marks=marks) == [1, 0, 0]

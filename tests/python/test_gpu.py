@@ -125,6 +125,21 @@ def test_a_batch_follows_the_current_stream(client, path, data, stream):
     assert raw(out) == data
 
 
+def test_ranges_and_a_mixed_batch_follow_the_current_stream(client, path, data, tmp_path, stream):
+    out, pinned = zeros(), zeros(pin_memory=True)
+    torch.cuda._sleep(BUSY_CYCLES)
+    out.fill_(7)
+    client.get_ranges(path, [(i << 16, piece) for i, piece in enumerate(out.split(1 << 16))])
+    assert raw(out) == data
+
+    torch.cuda._sleep(BUSY_CYCLES)
+    pinned.copy_(out.fill_(9), non_blocking=True)
+    sources = [out[:99], pinned[:99], torch.full([99], 9, dtype=torch.uint8), out[::2]] * 8
+    outcomes = client.put_many((tmp_path / str(i), source) for i, source in enumerate(sources))
+    assert [type(outcome) for outcome in outcomes] == ([objlane.Result] * 3 + [ValueError]) * 8
+    assert {(tmp_path / str(i)).read_bytes() for i in range(32) if i % 4 != 3} == {b"\x09" * 99}
+
+
 def test_batches_and_awaiting(client, path, data):
     rows = torch.zeros(50, 1000, dtype=torch.uint8, device="cuda")
     outcomes = client.get_many((path, row, 1000 * i) for i, row in enumerate(rows[:49]))

@@ -62,6 +62,22 @@ def test_a_dropped_future_goes_on_and_then_lets_go(server):
     assert server.get("out") == DATA
 
 
+def test_a_batch_keeps_the_memory_of_a_tensor_that_is_pointed_elsewhere(client, server, gate):
+    import torch
+
+    out = torch.zeros(len(DATA), dtype=torch.uint8)
+    alive = weakref.ref(out.untyped_storage())
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        call = pool.submit(client.get_many, [(server.url("held"), out)])
+        gate.await_arrival()
+        out.set_()
+        gc.collect()
+        was_kept = alive() is not None
+        gate.open()
+        assert call.result(60)[0].bytes == len(DATA)
+    assert (was_kept, alive()) == (True, None)
+
+
 def test_nothing_is_written_after_cancel(client, server, gate):
     out = np.zeros(len(DATA), np.uint8)
     future = client.start_get(server.url("held"), out)
@@ -144,6 +160,7 @@ INTERRUPTED = """
     [
         ("client.get(url, out)", "GetObject"),
         ("client.get_many([(url, out)])", "GetObject"),
+        ("client.get_many([(url, out)] + [('s3://', out)] * 600)", "GetObject"),
         ("client.start_get(url, out).result()", "GetObject"),
         ("client.stat(url)", "HeadObject"),
         ("client.list(url)", "ListObjectsV2"),

@@ -82,6 +82,17 @@ print(array.read() == client.get_bytes(url))
     assert server.get("out") == b"\7" * len(DATA)
 
 
+def test_each_item_of_a_batch_follows_its_stream(run, server):
+    run("""
+arrays = [Array(new_stream()) for _ in range(2)]
+client.put("s3://bucket/warm", arrays[0])
+for value, array in enumerate(arrays, 7):
+    array.fill_late(value)
+client.put_many((f"s3://bucket/{i}", item) for i, item in enumerate([b"host", *arrays]))
+""")
+    assert [set(server.get(key)) for key in "12"] == [{7}, {8}]
+
+
 def test_unfit_device_arrays_are_refused(run):
     lines = run("""
 print(refusal(Array(1, data=(8, True))))
