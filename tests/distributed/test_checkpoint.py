@@ -357,8 +357,8 @@ def test_wrong_arguments():
         Reader("")
     with pytest.raises(ValueError, match="snapshot"):
         Writer("run", snapshot="disk")
-    with pytest.raises(TypeError, match="thread_count"):
-        Writer("run", thread_count=4)
+    with pytest.raises(TypeError, match="if_match is not an option"):
+        Writer("run", options={"if_match": "tag"})
 
 
 @pytest.mark.slow

@@ -183,7 +183,7 @@ def fail_together(url):
     """Only one rank's store refuses."""
     options = {"storage_class": "UNHEARD_OF"} if dist.get_rank() == 1 else {}
     try:
-        dcp.save(make_state(9), storage_writer=Writer(url, **options))
+        dcp.save(make_state(9), storage_writer=Writer(url, options=options))
     except dcp.CheckpointException as error:
         failed = list(error.failures)
     assert failed == [1]

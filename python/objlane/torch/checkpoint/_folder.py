@@ -28,7 +28,7 @@ class Folder:
         if not os.fspath(url):
             raise ValueError("the checkpoint's URL is empty")
         self.url = os.fsdecode(url)
-        self.options = options
+        self.options = options.copy()
         self._client = client
 
     def moved_to(self, url: Url) -> "Folder":

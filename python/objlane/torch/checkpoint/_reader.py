@@ -8,7 +8,7 @@ import hashlib
 import pickle
 import traceback
 import uuid
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.distributed.checkpoint.api import CheckpointException
@@ -21,17 +21,14 @@ from ..._options import Url
 from ._download import Download
 from ._folder import METADATA, Folder, is_supported
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 
 class Reader(StorageReader):
     """Loads what Writer or FileSystemWriter saved: dcp.load(state, storage_reader=Reader(url))."""
 
     def __init__(
-        self, url: Url, *, client: Client | None = None, **options: Unpack[RequestOptions]
+        self, url: Url, *, client: Client | None = None, options: RequestOptions | None = None
     ) -> None:
-        self._folder = Folder(url, client, options)
+        self._folder = Folder(url, client, options or {})
         self.reset()
 
     @property

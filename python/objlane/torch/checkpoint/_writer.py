@@ -8,7 +8,7 @@ import re
 import threading
 import typing
 import uuid
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.distributed.checkpoint.filesystem import CURRENT_DCP_VERSION
@@ -22,9 +22,6 @@ from ..._options import Url
 from . import _snapshot
 from ._folder import METADATA, Folder, is_supported
 from ._upload import Upload, remove_quietly
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 # The names that this writer and PyTorch's give to data files.
 _DATA_FILE = re.compile(rb"__\d+_\d+(?:\.[0-9a-f]{32})?\.distcp")
@@ -56,11 +53,11 @@ class Writer(StorageWriter, AsyncStager):
         client: Client | None = None,
         overwrite: bool = True,
         snapshot: _snapshot.Place = "auto",
-        **options: Unpack[RequestOptions],
+        options: RequestOptions | None = None,
     ) -> None:
         if snapshot not in typing.get_args(_snapshot.Place):
             raise ValueError(f'snapshot is {snapshot!r}, and not "auto", "device" or "host"')
-        self._folder = Folder(url, client, options)
+        self._folder = Folder(url, client, options or {})
         self._thread = _ThisThread()
         self._overwrite = overwrite
         self._snapshot = snapshot
