@@ -6,6 +6,7 @@
  *           even if the call fills it. Zero means default, and a NULL pointer to options or to a
  *           request means all defaults. Those that go in arrays are fixed. Enums may gain values.
  * Strings   Arguments are copied before a call returns.
+ * Handles   A call that closes, frees, releases or ends one does nothing with NULL.
  * Threads   Every call is thread-safe, but a handle must outlive the calls that use it.
  * URLs      s3://bucket/key (the key is literal), http(s)://... (public or presigned, read-only),
  *           file:///path, or a path.
@@ -163,7 +164,7 @@ OBJLANE_API objlane_status objlane_open(const objlane_options *options, objlane_
 
 /* Cancels unfinished operations and waits until they have ended. Operations can still be waited
  * for and must still be freed; every other handle of the client ends here. In a forked child this
- * does nothing. NULL is fine. */
+ * does nothing. */
 OBJLANE_API void objlane_close(objlane_client *client);
 
 typedef enum objlane_feature {
@@ -463,7 +464,7 @@ OBJLANE_API objlane_status objlane_buffer_describe(const objlane_buffer *buffer,
                                                    objlane_buffer_info *info);
 
 /* The memory is freed after the operations and copies that use it, and after the work queued so far
- * in the client's scopes. This waits for none of them. NULL is fine. */
+ * in the client's scopes. This waits for none of them. */
 OBJLANE_API void objlane_buffer_release(objlane_buffer *buffer);
 
 /* ---- Copies ---------------------------------------------------------------------------------- */
@@ -549,7 +550,7 @@ OBJLANE_API objlane_status objlane_scope_resource(objlane_scope *scope, const ch
 OBJLANE_API objlane_status objlane_scope_synchronize(objlane_scope *scope);
 
 /* Does not wait: queued work and started operations go on. The scope has ended even after an error,
- * except OBJLANE_ERR_INVALID, which means that its stream is capturing a graph. NULL is fine. */
+ * except OBJLANE_ERR_INVALID, which means that its stream is capturing a graph. */
 OBJLANE_API objlane_status objlane_scope_end(objlane_scope *scope);
 
 /* ---- Tensors: safetensors files and sharded models ------------------------------------------- */
@@ -591,7 +592,7 @@ OBJLANE_API objlane_status objlane_tensors_open(objlane_client *client, const ch
                                                 const objlane_request *request,
                                                 objlane_tensors **tensors);
 
-/* Loads that have started go on. NULL is fine. */
+/* Loads that have started go on. */
 OBJLANE_API void objlane_tensors_close(objlane_tensors *tensors);
 
 /* What these two give is valid until the close. */
@@ -665,7 +666,7 @@ OBJLANE_API objlane_status objlane_tensors_wait(objlane_tensors_job *job, int ti
                                                 objlane_tensors_progress *progress);
 
 /* Cancels the job if it is unfinished, waits until nothing touches its memory, and frees it. The
- * shards of an unfinished save are removed. Call it before the client is closed. NULL is fine. */
+ * shards of an unfinished save are removed. Call it before the client is closed. */
 OBJLANE_API void objlane_tensors_job_free(objlane_tensors_job *job);
 
 /* ---- RDMA tokens ----------------------------------------------------------------------------- */
@@ -682,8 +683,7 @@ OBJLANE_API objlane_status objlane_token_create(objlane_client *client, void *me
                                                 uint64_t length, objlane_direction direction,
                                                 const objlane_request *request, const char **token);
 
-/* Revokes a token and frees it. Kernels launched from then on see what the server wrote. NULL is
- * fine. */
+/* Revokes a token and frees it. Kernels launched from then on see what the server wrote. */
 OBJLANE_API objlane_status objlane_token_release(objlane_client *client, const char *token);
 
 #ifdef __cplusplus
