@@ -59,7 +59,7 @@ format:
 	@scripts/lint.sh --format
 
 interfaces: developer
-	@$(python) scripts/interfaces.py $(BUILD) --record
+	@$(python) scripts/interfaces.py $(BUILD) --record $(ARGS)
 
 bench:
 	@$(setup) build developer servers nginx peers

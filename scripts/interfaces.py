@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds the C ABI, the command's options and the Python names against their record.
+"""Holds the C ABI, the command's options and the Python signatures against their record.
 
 The record has one fact on each line, as 64-bit Linux sees it. Every recorded fact must stay true,
 except that a struct which is allowed to grow may get larger.
@@ -7,6 +7,8 @@ except that a struct which is allowed to grow may get larger.
 
 import argparse
 import ast
+import ctypes
+import itertools
 import re
 import subprocess
 import sys
@@ -17,9 +19,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # Callers only ever get a pointer to one of these, so they can grow without a struct_size.
 MADE_BY_THE_LIBRARY = {"objlane_object", "objlane_tensors_info"}
+CALLED_BY_THE_PACKAGE = {"objlane.Future.__init__"}
 STRUCT = re.compile(r"typedef struct (\w+) \{(.*?)\} \1;")
 FUNCTION = re.compile(r"(OBJLANE_API|typedef) ([\w *]+?)(\w+)\(([^)]*)\);")
 FIELD = re.compile(r"(.*?)(\w+)((?:\[\w+\]|\)\(.*\))?)")
+OPTION = re.compile(r"^  (?:(-\w), )?(--[\w-]+)(?: (\S+))?", re.MULTILINE)
 
 
 def output(*command: str | Path, text: str = "") -> str:
@@ -66,16 +70,24 @@ def c_facts(header: Path) -> Iterator[str]:
         yield from output(program).splitlines()
 
 
-def symbol_facts(library: Path) -> Iterator[str]:
+def library_facts(library: Path) -> Iterator[str]:
+    (soname,) = re.findall(r"SONAME +(\S+)", output("objdump", "-p", library))
+    yield f"soname {soname}"
     for name, node in re.findall(r" T (\w+)@+(\S+)", output("nm", "-D", library)):
         yield f"symbol {name}: {node}"
+    name_of = ctypes.CDLL(str(library)).objlane_status_name
+    name_of.restype = ctypes.c_char_p
+    known = itertools.takewhile(name_of(-1).__ne__, map(name_of, itertools.count()))
+    yield from (f"status {value}: {name.decode()}" for value, name in enumerate(known))
 
 
 def command_facts(program: Path) -> Iterator[str]:
     def options(*command: str) -> Iterator[str]:
         page = output(program, *command, "--help")
-        for letter, word in re.findall(r"^  (?:(-\w), )?(--[\w-]+)", page, re.MULTILINE):
-            yield from filter(None, (letter, word))
+        for letter, word, value in OPTION.findall(page):
+            choices = value.split("|") if "|" in value else [value and "VALUE"]
+            for name, choice in itertools.product(filter(None, (letter, word)), choices):
+                yield f"{name} {choice}".rstrip()
 
     everywhere = set(options())
     yield from (f"command objlane {option}" for option in sorted(everywhere))
@@ -86,17 +98,41 @@ def command_facts(program: Path) -> Iterator[str]:
         yield from (f"command objlane {command} {option}" for option in sorted(own))
 
 
-def members(file: Path, name: str) -> Iterator[str]:
-    """The methods and fields of a class, or the parameters of a function."""
+def parameter_facts(name: str, function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[str]:
+    """Those of a method count from self."""
+    given = function.args
+    positional = given.posonlyargs + given.args
+    defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults + given.kw_defaults
+    for place, (one, default) in enumerate(
+        zip(positional + given.kwonlyargs, defaults, strict=True)
+    ):
+        if one.arg not in ("self", "cls"):
+            way = f"position {place}" if place < len(positional) else "keyword"
+            value = f"default {ast.unparse(default)}" if default else "required"
+            yield f"python {name}({one.arg}): {way}, {value}"
+    if given.kwarg:
+        yield f"python {name}(**)"
+
+
+def class_facts(name: str, definition: ast.ClassDef) -> Iterator[str]:
+    yield from (f"python {name}: is a {ast.unparse(base)}" for base in definition.bases)
+    for member in definition.body:
+        if isinstance(member, ast.AnnAssign) and not ast.unparse(member.target).startswith("_"):
+            yield f"python {name}.{ast.unparse(member.target)}"
+        elif isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
+            whole = f"{name}.{member.name}"
+            if not re.match(r"_[^_]", member.name) and whole not in CALLED_BY_THE_PACKAGE:
+                yield f"python {whole}"
+                yield from parameter_facts(whole, member)
+
+
+def definition_facts(name: str, file: Path) -> Iterator[str]:
+    yield f"python {name}"
     for node in ast.parse(file.read_text()).body:
-        if isinstance(node, ast.FunctionDef) and node.name == name:
-            yield from (f"({one.arg})" for one in node.args.args + node.args.kwonlyargs)
-        elif isinstance(node, ast.ClassDef) and node.name == name:
-            for member in node.body:
-                if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
-                    yield f".{member.name}"
-                elif isinstance(member, ast.AnnAssign):
-                    yield f".{ast.unparse(member.target)}"
+        if isinstance(node, ast.FunctionDef) and name.endswith(f".{node.name}"):
+            yield from parameter_facts(name, node)
+        elif isinstance(node, ast.ClassDef) and name.endswith(f".{node.name}"):
+            yield from class_facts(name, node)
 
 
 def python_facts(folder: Path) -> Iterator[str]:
@@ -109,9 +145,7 @@ def python_facts(folder: Path) -> Iterator[str]:
                 homes |= {one.name: init.with_name(f"{node.module}.py") for one in node.names}
             elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
                 for name in ast.literal_eval(node.value):
-                    for member in ["", *members(homes.get(name, init), name)]:
-                        if not member.startswith("._"):
-                            yield f"python {package}.{name}{member}"
+                    yield from definition_facts(f"{package}.{name}", homes.get(name, init))
 
 
 def growing_sizes(facts: list[str]) -> dict[str, int]:
@@ -119,48 +153,63 @@ def growing_sizes(facts: list[str]) -> dict[str, int]:
     return {match[1]: int(match[2]) for match in found if match}
 
 
+def fault_of_addition(fact: str, recorded: list[str]) -> str | None:
+    """Why a new fact would harm a caller that knows only the recorded ones."""
+    if field := re.fullmatch(r"field (\w+)\..* at (\d+)", fact):
+        # An older caller leaves anything in padding, and the library would take it for a field.
+        is_fixed = any(old.startswith(f"struct {field[1]}: fixed") for old in recorded)
+        if is_fixed or int(field[2]) < growing_sizes(recorded).get(field[1], 0):
+            return "not past the end of a struct that may grow"
+    elif symbol := re.fullmatch(r"symbol \w+(: \S+)", fact):
+        if any(old.startswith("symbol ") and old.endswith(symbol[1]) for old in recorded):
+            return "added to a version node that is released"
+    elif (call := re.fullmatch(r"(python \S+)\(.*, required", fact)) and call[1] in recorded:
+        return "needs a default"
+    elif fact.startswith("padding ") and not fact.endswith(": 0"):
+        return "bytes after the last field"
+    return None
+
+
 def breaks(recorded: list[str], current: list[str]) -> Iterator[str]:
     old_sizes, new_sizes = growing_sizes(recorded), growing_sizes(current)
     for fact in recorded:
-        name = fact.split()[1].rstrip(":")
-        has_grown = name in old_sizes and new_sizes.get(name, 0) > old_sizes[name]
+        size = re.match(r"struct (\w+): growing", fact)
+        has_grown = size and new_sizes.get(size[1], 0) > old_sizes[size[1]]
         if fact not in current and not has_grown:
             yield f"no longer true: {fact}"
-    # An older caller leaves anything in padding, and the library would take it for a field.
     for fact in current:
-        field = re.fullmatch(r"field (\w+)\..* at (\d+)", fact)
-        if field and fact not in recorded:
-            is_fixed = any(old.startswith(f"struct {field[1]}: fixed") for old in recorded)
-            if is_fixed or int(field[2]) < old_sizes.get(field[1], 0):
-                yield f"not past the end of a struct that may grow: {fact}"
-        elif fact.startswith("padding ") and not fact.endswith(": 0"):
-            yield f"bytes after the last field: {fact}"
+        if fact not in recorded and (fault := fault_of_addition(fact, recorded)):
+            yield f"{fault}: {fact}"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("--header", type=Path, default=ROOT / "include/objlane.h")
-    parser.add_argument("--record", action="store_true", help="write the record anew")
+    parser.add_argument("--source", type=Path, default=ROOT, help="the checkout")
+    parser.add_argument("--record", action="store_true", help="record what has been added")
+    parser.add_argument("--allow-breaks", action="store_true", help="and what has been broken")
     arguments = parser.parse_args()
-    build = arguments.build.resolve()
+    build, source = arguments.build.resolve(), arguments.source
     facts = [
-        *c_facts(arguments.header),
-        *symbol_facts(build / "libobjlane.so"),
+        *c_facts(source / "include/objlane.h"),
+        *library_facts(build / "libobjlane.so"),
         *command_facts(build / "objlane"),
-        *python_facts(ROOT / "python/objlane"),
+        *python_facts(source / "python/objlane"),
     ]
     current = list(dict.fromkeys(facts))
-    record = ROOT / "scripts/interfaces.txt"
-    if arguments.record:
-        record.write_text("".join(f"{fact}\n" for fact in current))
+    record = source / "scripts/interfaces.txt"
     recorded = record.read_text().splitlines()
     problems = list(breaks(recorded, current))
-    for problem in problems:
-        print(problem)
-    if not problems and set(current) - set(recorded):
+    if problems and not arguments.allow_breaks:
+        print(*problems, sep="\n")
+        print("If you mean to break these, run: make interfaces ARGS=--allow-breaks")
+        return 1
+    if arguments.record:
+        record.write_text("".join(f"{fact}\n" for fact in current))
+    elif set(current) != set(recorded):
         print("The interfaces have grown. Record that with: make interfaces")
-    return 1 if problems else 0
+        return 1
+    return 0
 
 
 if __name__ == "__main__":
