@@ -1,0 +1,191 @@
+"""The manual's links lead somewhere, and its fenced examples run, as do those of the help.
+
+C and the command get the stand-in driver. PyTorch cannot, so its examples run on the CPU.
+"""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.safetensors_files import file_of
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+MODEL = file_of({"first": ("U8", [3], b"one"), "second": ("U8", [3], b"two")})
+OBJECTS = {"weights": b"weights", "in": b"input", "key": b"data", "llama/model.safetensors": MODEL}
+RUN_HERE = {
+    "c": {"README", "c-api", "device", "rdma", "tensors"},
+    "text": {"c-api"},
+    "python": {"README", "checkpoints", "python", "serving"},
+    "sh": {"README", "cli", "rdma"},
+    "ini": {"configuration"},
+}
+
+
+def code_of(page, language):
+    blocks = BLOCK.findall(PAGES[page].read_text())
+    return "\n".join(code for kind, code in blocks if kind == language)
+
+
+def test_no_example_is_left_out():
+    found = {}
+    for name, page in PAGES.items():
+        for language, _ in BLOCK.findall(page.read_text()):
+            found.setdefault(language, set()).add(name)
+    assert found == RUN_HERE
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=list(PAGES))
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target), path
+
+
+@pytest.fixture
+def here(bucket, build, tmp_path, monkeypatch):
+    """Sets up what the examples take for granted, and gives a function that points them at it."""
+    for key, data in OBJECTS.items():
+        bucket.put(key, data)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(build), prepend=os.pathsep)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(build / "standin"), prepend=os.pathsep)
+    Path("model.safetensors").write_bytes(MODEL)
+
+    def localize(code):
+        code = code.replace("s3://bucket", f"s3://{bucket.name}")
+        return code.replace("http://store:9000", bucket.server.endpoint)
+
+    return localize
+
+
+class TestC:
+    @pytest.fixture
+    def run(self, here, build):
+        def compile_and_run(page):
+            """A page that has only functions is called from a file beside this one."""
+            caller = Path(__file__).parent / f"docs/{page}.c"
+            Path("page.c").write_text(here(code_of(page, "c")))
+            flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
+            if caller.exists():
+                flags += ["-D_GNU_SOURCE", f"-I{ROOT}/examples", "-include", "example.h", caller]
+            library = [f"-L{build}", f"-Wl,-rpath,{build}", "-lobjlane"]
+            subprocess.run(["cc", *flags, "page.c", *library], check=True)
+            return subprocess.check_output(["./a.out"], text=True)
+
+        return compile_and_run
+
+    def test_readme(self, run):
+        assert run("README") == "weights\n"
+
+    def test_c_api(self, run):
+        assert run("c-api") == code_of("c-api", "text")
+
+    def test_device(self, run, bucket):
+        run("device")
+        assert bucket.get("out") == b"input"
+
+    def test_tensors(self, run):
+        assert run("tensors") == "first one\nsecond two\n"
+
+    def test_rdma(self, run):
+        assert run("rdma") == "HTTP\n"
+
+
+class TestShell:
+    @pytest.fixture
+    def run(self, here):
+        return lambda script: subprocess.check_output(
+            ["bash", "-exo", "pipefail", "-c", here(script)], text=True
+        )
+
+    def test_readme(self, run, bucket):
+        assert "2 tensors" in run(code_of("README", "sh"))
+        assert bucket.get("model.safetensors") == MODEL
+
+    def test_cli(self, run):
+        run(code_of("cli", "sh"))
+        assert Path("local-models/model.safetensors").read_bytes() == MODEL
+
+    def test_the_help(self, run, cli):
+        commands = ["mb", "cp", "ls", "stat", "load", "bench", "doctor", "rm"]
+        sections = [cli(name, "--help").stdout.decode().split("Examples:")[1] for name in commands]
+        run("\n".join(re.findall(r"^  .*", "".join(sections), re.MULTILINE)))
+        assert Path("local-models/model.safetensors").read_bytes() == MODEL
+
+    def test_rdma(self, run):
+        assert re.search(r"^read-host +ok", run(code_of("rdma", "sh")), re.MULTILINE)
+
+
+class TestPython:
+    @pytest.fixture
+    def run(self, here):
+        def execute(code, **names):
+            exec(here(code), names)
+            return names
+
+        return execute
+
+    def test_readme(self, run):
+        weights = run(code_of("README", "python").replace('"cuda:0"', '"cpu"'))["weights"]
+        assert bytes(weights["second"].tolist()) == b"two"
+
+    def test_python(self, run, bucket):
+        run(code_of("python", "python"))
+        stored = {"one.safetensors", "model/model.safetensors.index.json", "joined"}
+        assert stored <= set(bucket.keys())
+
+    @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+    def test_checkpoints(self, run, bucket):
+        import torch
+
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters())
+        run(
+            code_of("checkpoints", "python"), model=model, optimizer=optimizer, train=optimizer.step
+        )
+        assert {"run/step-100/.metadata", "run/step-200/.metadata"} <= set(bucket.keys())
+
+    def test_serving(self, run, monkeypatch):
+        import torch.distributed as dist
+
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        code = re.sub(r"torch\.cuda\.set_device.*", "", code_of("serving", "python"))
+        code = code.replace('"nccl"', '"gloo", store=dist.HashStore(), rank=0, world_size=1')
+        try:
+            state = run(code.replace('"cuda"', '"cpu"'))["state"]
+        finally:
+            dist.destroy_process_group()
+        assert bytes(state["second"].tolist()) == b"two"
+
+
+def test_the_profiles(cli, home, monkeypatch):
+    """Without a URL, doctor asks no store."""
+    keys = {"Version": 1, "AccessKeyId": "borrowed", "SecretAccessKey": "secret"}
+    (home / "aws").write_text(f"#!/bin/sh\necho '{json.dumps(keys)}'\n")
+    (home / "aws").chmod(0o755)
+    monkeypatch.setenv("PATH", str(home), prepend=os.pathsep)
+    (home / "lab-ca.pem").touch()
+    (home / ".aws").mkdir()
+    (home / ".aws/config").write_text(code_of("configuration", "ini"))
+
+    def settings(*options):
+        (found,) = (line for line in cli.json("doctor", *options) if line["check"] == "s3")
+        assert found["ok"], found
+        return found["detail"]
+
+    lab = settings("--profile", "lab", "--no-sign-request")
+    assert "https://store.lab.example" in lab
+    assert "eu-west-1" in lab
+    assert "credential_process" in settings("--profile", "work-objlane")
