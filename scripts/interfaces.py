@@ -116,9 +116,12 @@ def parameter_facts(name: str, function: ast.FunctionDef | ast.AsyncFunctionDef)
 
 def class_facts(name: str, definition: ast.ClassDef) -> Iterator[str]:
     yield from (f"python {name}: is a {ast.unparse(base)}" for base in definition.bases)
+    is_dataclass = any("dataclass" in ast.unparse(one) for one in definition.decorator_list)
+    places = itertools.count()
     for member in definition.body:
         if isinstance(member, ast.AnnAssign) and not ast.unparse(member.target).startswith("_"):
-            yield f"python {name}.{ast.unparse(member.target)}"
+            place = f": position {next(places)}" if is_dataclass else ""
+            yield f"python {name}.{ast.unparse(member.target)}{place}"
         elif isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
             whole = f"{name}.{member.name}"
             if not re.match(r"_[^_]", member.name) and whole not in CALLED_BY_THE_PACKAGE:

@@ -10,12 +10,14 @@ import re
 import sys
 from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_uint32, c_void_p, py_object
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ._native import DEFAULT_STREAM
 
 
-class Span(NamedTuple):
+@dataclass(slots=True)
+class Span:
     """Host or device memory given by its address."""
 
     address: int
@@ -36,8 +38,12 @@ class Spans(NamedTuple):
 
     @staticmethod
     def of(spans: Sequence[Span]) -> Spans:
-        addresses, sizes, owners, streams = zip(*spans, strict=True) if spans else [()] * 4
-        return Spans(addresses, sizes, owners, [stream or 0 for stream in streams])
+        return Spans(
+            [span.address for span in spans],
+            [span.size for span in spans],
+            [span.owner for span in spans],
+            [span.stream or 0 for span in spans],
+        )
 
 
 class _Buffer(ctypes.Structure):
@@ -279,7 +285,7 @@ def span_of(
     if isinstance(array, Span):
         if array.address < 0 or array.size < 0:
             raise ValueError("a span's address and size cannot be negative")
-        return array._replace(stream=stream_handle(array.stream))
+        return Span(array.address, array.size, array.owner, stream_handle(array.stream))
     jax = sys.modules.get("jax")
     if jax and isinstance(array, jax.Array):
         # JAX's arrays are immutable, though its DLPack export does not say so.

@@ -6,8 +6,9 @@ import ctypes
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from . import _native as native
 from ._memory import stream_handle
@@ -75,7 +76,9 @@ class RequestOptions(TypedDict, total=False):
     stream: Any
 
 
-class Result(NamedTuple):
+# These are no tuples, so that they can gain fields, and not frozen, which would slow down a batch.
+@dataclass(slots=True)
+class Result:
     """What a transfer did."""
 
     bytes: int
@@ -91,7 +94,8 @@ class Result(NamedTuple):
     fallback: str
 
 
-class Object(NamedTuple):
+@dataclass(slots=True)
+class Object:
     """An object or a file. The fields from version_id on come from stat() only."""
 
     url: str
@@ -108,7 +112,8 @@ class Object(NamedTuple):
     checksum_value: int
 
 
-class Capability(NamedTuple):
+@dataclass(slots=True)
+class Capability:
     available: bool
     detail: str
 
@@ -229,8 +234,9 @@ def read_results(rows: Iterable[tuple[Any, ...]], texts: Iterable[str]) -> list[
         moved, host, staged, rdma, size, value, kind, verified = row
         size = None if size == _UNKNOWN_SIZE else size
         kind = _CHECKSUM_NAMES[kind]
-        fields = moved, host, staged, rdma, size, verified, kind, value, etag, version, fallback
-        results.append(tuple.__new__(Result, fields))  # quicker than Result()
+        results.append(
+            Result(moved, host, staged, rdma, size, verified, kind, value, etag, version, fallback)
+        )
     return results
 
 

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ._memory import Marks, Span, Spans, common_stream, spans_of
+from ._memory import Marks, Spans, common_stream, spans_of
 from ._native import WHOLE_OBJECT
 from ._options import Url, encode, unsigned
 
@@ -44,7 +44,7 @@ def _checked(offset: Any) -> int:
 
 
 def _is_list(kind: type) -> bool:
-    return issubclass(kind, (list, tuple)) and not issubclass(kind, Span)
+    return issubclass(kind, (list, tuple))
 
 
 def _plan(

@@ -308,8 +308,14 @@ def test_a_result_has_each_field(client, server):
     put = client.put(server.url("out"), DATA, checksum="crc32")
     found = client.stat(server.url("out"))
     names = found.etag, found.version_id, ""
-    assert put == (4800, 4800, 0, 0, 4800, True, "crc32", zlib.crc32(DATA), *names)
-    assert (type(put), type(put.verified)) == (objlane.Result, bool)
+    assert put == objlane.Result(4800, 4800, 0, 0, 4800, True, "crc32", zlib.crc32(DATA), *names)
+    assert put.verified is True
+
+
+def test_no_public_type_is_a_tuple():
+    """Callers would unpack it, and it could never gain a field."""
+    kinds = [getattr(objlane, name) for name in objlane.__all__]
+    assert not [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, tuple)]
 
 
 def test_exists_does_not_take_a_refusal_for_a_miss(client, server):

@@ -195,11 +195,14 @@ class Shared:
         request = model_request(self._options)
         batch = Batch(self._session, request, len(files))
         fetches.append(_Fetch(slot, batch, len(files)))
-        address, _, owner, stream = span_of(slot, writable=True)
+        whole = span_of(slot, writable=True)
         for index, of_file in enumerate(files):
             entry = of_file[0].entry
             offsets = [piece.entry.offset + piece.start for piece in of_file]
-            spans = [Span(address + p.position, p.length, owner, stream) for p in of_file]
+            spans = [
+                Span(whole.address + p.position, p.length, whole.owner, whole.stream)
+                for p in of_file
+            ]
             request.if_match = encode(entry.etag) or None
             batch.start(index, Transfer(encode(entry.url), False, offsets, spans))
 
