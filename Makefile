@@ -67,6 +67,7 @@ bench:
 	@$(python) bench/run.py $(ARGS)
 
 install: all
+	@rm -f $(BUILD)/install_manifest.txt # root's, after a sudo make install
 	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)"
 	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
 
