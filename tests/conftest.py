@@ -16,7 +16,6 @@ from support.scripted import ScriptedServer
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("OBJLANE_BUILD") or ROOT / "build").resolve()
 USER_ENVIRONMENT = dict(os.environ)
-os.environ["OBJLANE_LIBRARY"] = str(BUILD / "libobjlane.so")  # before any test imports the package
 
 
 def pytest_addoption(parser):
@@ -27,8 +26,10 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure():
-    """A shell starts background jobs with SIGINT ignored, and their children would inherit that."""
+def pytest_configure(config):
+    if ROOT / "python" in config.getini("pythonpath"):  # an installed package has its own library
+        os.environ["OBJLANE_LIBRARY"] = str(BUILD / "libobjlane.so")
+    # A shell starts background jobs with SIGINT ignored, and their children would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 

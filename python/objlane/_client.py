@@ -41,7 +41,8 @@ class Client:
     """Moves bytes between objects or files and host or GPU memory.
 
     An array is anything contiguous with DLPack, the CUDA array interface or the buffer protocol.
-    A client can be shared by threads, inherited through fork() and pickled.
+    A client can be shared by threads, inherited through fork() and pickled. ClientOptions lists the
+    keywords of a client, and RequestOptions those of its calls.
     """
 
     def __init__(self, **options: Unpack[ClientOptions]) -> None:

@@ -9,4 +9,4 @@ environment=$tools/vllm
 [[ -x $environment/bin/pip ]] || "$python" -m venv "$environment"
 "$environment/bin/pip" install -q --no-compile "vllm==${VLLM_VERSION:-0.35.0}" boto3 pytest pytest-timeout
 "$environment/bin/pip" install -q --force-reinstall --no-deps .
-exec "$environment/bin/python" -m pytest -q tests/vllm/check.py "$@"
+exec "$environment/bin/python" -m pytest -q -o pythonpath=tests tests/vllm/check.py "$@"
