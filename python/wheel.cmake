@@ -4,7 +4,7 @@
 find_package(PkgConfig)
 set(lacking "")
 if(PKG_CONFIG_FOUND)
-  foreach(module libcurl libcrypto expat jansson inih libisal)
+  foreach(module libcurl libssl libcrypto expat jansson inih libisal)
     pkg_check_modules(NEEDED_${module} QUIET ${module})
     if(NOT NEEDED_${module}_FOUND)
       list(APPEND lacking ${module})

@@ -18,7 +18,7 @@ static errand *errand_of(ol_task *task)
 
 static void start(ol_task *task)
 {
-    ol_call_start(errand_of(task)->call, ol_lane_loop(task->lane));
+    ol_call_start(errand_of(task)->call, ol_lane_connections(task->lane));
 }
 
 static void stop(ol_task *task)

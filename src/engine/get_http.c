@@ -210,10 +210,9 @@ static void start_part(ol_task *task)
 {
     ol_get_part *part = (ol_get_part *)task;
     init_call(part, &part_hooks, "GET");
-    part->call.size = part->cursor.end - part->cursor.position;
     part->call.pace = ol_scheduler_pace(task->operation);
     part->call.may_hedge = true;
-    ol_call_start(&part->call, ol_lane_loop(task->lane));
+    ol_call_start(&part->call, ol_lane_connections(task->lane));
 }
 
 const ol_task_kind ol_get_http_part = {
@@ -289,7 +288,7 @@ static void start_survey(ol_task *task)
     init_call(part, &survey_hooks, may_head ? "HEAD" : "GET");
     part->call.pace = ol_scheduler_pace(task->operation);
     part->call.may_hedge = true;
-    ol_call_start(&part->call, ol_lane_loop(task->lane));
+    ol_call_start(&part->call, ol_lane_connections(task->lane));
 }
 
 const ol_task_kind ol_get_http_survey = {

@@ -13,8 +13,9 @@ struct ol_lane {
     unsigned index;
     ol_scheduler *scheduler; /* borrowed */
     pthread_t thread;
-    ol_loop *loop;     /* owned */
-    ol_stager *stager; /* owned */
+    ol_loop *loop;               /* owned */
+    ol_connections *connections; /* owned */
+    ol_stager *stager;           /* owned */
 
     atomic_bool has_mail;
     atomic_bool is_alerted;
@@ -128,7 +129,8 @@ static void *run_lane(void *argument)
         end_landed_tasks(lane, !was_busy && !atomic_load(&lane->has_mail));
     }
     /* Here, where signals are blocked, closing a TLS connection cannot raise SIGPIPE. */
-    ol_loop_close_connections(lane->loop);
+    ol_connections_destroy(lane->connections);
+    lane->connections = NULL;
     ol_fork_guard_leave();
     return NULL;
 }
@@ -136,6 +138,7 @@ static void *run_lane(void *argument)
 static void free_lane(ol_lane *lane)
 {
     ol_stager_destroy(lane->stager);
+    ol_connections_destroy(lane->connections);
     if (lane->loop)
         ol_loop_destroy(lane->loop);
     pthread_mutex_destroy(&lane->inbox_lock);
@@ -154,7 +157,9 @@ objlane_status ol_lane_create(const ol_lane_settings *settings, bool is_worker, 
     ol_list_init(&made->inbox);
     ol_list_init(&made->running);
     ol_list_init(&made->landing);
-    objlane_status status = ol_loop_create(settings->idle_connections, &made->loop);
+    objlane_status status = ol_loop_create(&made->loop);
+    if (status == OBJLANE_OK)
+        status = ol_connections_create(made->loop, settings->idle_connections, &made->connections);
     if (status == OBJLANE_OK)
         status =
             ol_stager_create(settings->slot_size, is_worker, settings->counters, &made->stager);
@@ -203,9 +208,9 @@ void ol_lane_alert(ol_lane *lane)
         ol_loop_wake(lane->loop);
 }
 
-ol_loop *ol_lane_loop(const ol_lane *lane)
+ol_connections *ol_lane_connections(const ol_lane *lane)
 {
-    return lane->loop;
+    return lane->connections;
 }
 
 ol_stager *ol_lane_stager(const ol_lane *lane)

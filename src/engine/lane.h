@@ -1,10 +1,10 @@
-/* An I/O thread, with its event loop and its pinned slots. */
+/* An I/O thread, with its connections and its pinned slots. */
 #ifndef OL_ENGINE_LANE_H
 #define OL_ENGINE_LANE_H
 
 #include "engine/operation.h"
 #include "memory/stager.h"
-#include "store/http/loop.h"
+#include "store/http/connection.h"
 
 /* Its pointers are borrowed, and outlive the lanes. */
 typedef struct ol_lane_settings {
@@ -31,7 +31,7 @@ void ol_lane_alert(ol_lane *lane);
 
 /* ---- On the lane's thread ---- */
 
-ol_loop *ol_lane_loop(const ol_lane *lane);
+ol_connections *ol_lane_connections(const ol_lane *lane);
 ol_stager *ol_lane_stager(const ol_lane *lane);
 
 /* Ends a task that has committed bytes to the stager, with `failure` as their owner, once they have

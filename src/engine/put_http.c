@@ -36,44 +36,27 @@ static void rewind_body(ol_call *call)
     }
 }
 
-static objlane_status copy_payload(ol_put_task *task, char *buffer, size_t *length)
-{
-    const char *data = NULL;
-    objlane_status status = ol_put_task_read(task, &data, length);
-    if (status != OBJLANE_OK)
-        return status;
-    memcpy(buffer, data, *length);
-    if (task->has_trailer) {
-        task->checksum = ol_crc_update(task->sent_checksum, task->checksum, buffer, *length);
-        ol_chunked_advance(&task->chunked, *length);
-    }
-    return OBJLANE_OK;
-}
-
-static objlane_status send_body(ol_call *call, char *buffer, size_t capacity, size_t *length)
+static objlane_status send_body(ol_call *call, const char **data, size_t *length)
 {
     ol_put_task *task = task_of(call);
-    uint64_t read_before = task->bytes_read;
-    *length = 0;
-    for (;;) {
-        uint64_t room = size_of(task) - task->bytes_read;
-        if (task->has_trailer) {
-            *length += ol_chunked_frame(&task->chunked, task->checksum, buffer + *length,
-                                        capacity - *length);
-            room = ol_chunked_room(&task->chunked);
-        }
-        size_t step = ol_min(room, capacity - *length);
-        /* Rather than wait for the GPU, send what there is while the next slot fills. */
-        if (step == 0 ||
-            (task->bytes_read > read_before && ol_reader_is_between_slots(&task->reader)))
-            break;
-        objlane_status status = copy_payload(task, buffer + *length, &step);
-        if (status != OBJLANE_OK)
-            return status;
-        *length += step;
+    if (task->has_trailer) {
+        size_t framing = ol_chunked_frame(&task->chunked, task->checksum, *length, data);
+        *length = framing > 0 ? framing : ol_min(*length, ol_chunked_room(&task->chunked));
+        if (framing > 0)
+            return OBJLANE_OK;
+    }
+    objlane_status status = ol_put_task_read(task, data, length);
+    if (status == OBJLANE_OK && task->has_trailer) {
+        task->checksum = ol_crc_update(task->sent_checksum, task->checksum, *data, *length);
+        ol_chunked_advance(&task->chunked, *length);
     }
     ol_put_task_report(task);
-    return ol_reader_read_ahead(&task->reader);
+    return status;
+}
+
+static objlane_status pause_body(ol_call *call)
+{
+    return ol_reader_read_ahead(&task_of(call)->reader);
 }
 
 /* A header comes before the bytes that it covers, so they are read twice. */
@@ -267,7 +250,7 @@ static objlane_status prepare_request(ol_put_task *task)
 static void start(ol_task *base)
 {
     static const ol_call_hooks with_body = {
-        .send = send_body, .rewind = rewind_body, .done = end_task};
+        .send = send_body, .pause = pause_body, .rewind = rewind_body, .done = end_task};
     static const ol_call_hooks without_body = {.done = end_task};
     ol_put_task *task = (ol_put_task *)base;
     const objlane_operation *operation = base->operation;
@@ -276,7 +259,7 @@ static void start(ol_task *base)
                  operation->target, "HEAD");
     objlane_status status = prepare_request(task);
     if (status == OBJLANE_OK)
-        ol_call_start(&task->call, ol_lane_loop(base->lane));
+        ol_call_start(&task->call, ol_lane_connections(base->lane));
     else
         end_task(&task->call, status);
 }

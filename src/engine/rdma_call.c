@@ -56,11 +56,11 @@ objlane_status ol_rdma_call_run(ol_rdma_call *call)
     objlane_status status = call->is_cleanup ? OBJLANE_OK : ol_rdma_check_wanted(call->job);
     if (status != OBJLANE_OK)
         return status;
-    ol_loop *loop = ol_lane_loop(call->job->task->lane);
+    ol_connections *pool = ol_lane_connections(call->job->task->lane);
     call->call.hooks = call->receive ? &streaming_hooks : &gathering_hooks;
     ol_fork_guard_enter();
-    ol_call_start(&call->call, loop);
-    turn_until_done(call, loop);
+    ol_call_start(&call->call, pool);
+    turn_until_done(call, ol_connections_loop(pool));
     ol_fork_guard_leave();
     status = ol_error_raise(&call->failure);
     ol_error_clear(&call->failure);
@@ -102,7 +102,7 @@ ol_rdma_verdict ol_rdma_call_expose(ol_rdma_call *call, ol_region *region)
 {
     ol_call *request = &call->call;
     request->max_attempts = 1;
-    request->exchange.forbids_resend = true;
+    request->forbids_resend = true;
     request->has_secret_headers = true;
     objlane_status status = ol_rdma_call_run(call);
     if (status == OBJLANE_OK)
@@ -110,7 +110,7 @@ ol_rdma_verdict ol_rdma_call_expose(ol_rdma_call *call, ol_region *region)
     ol_rdma_verdict verdict = {outcome_of(request, status), status};
     bool was_refused = request->exchange.status != 0 && verdict.outcome != OL_RDMA_FAILED;
     ol_error_prefix("RDMA request");
-    return ol_rdma_distrust(region, verdict, request->exchange.times_sent > 0 && !was_refused);
+    return ol_rdma_distrust(region, verdict, request->exchange.was_connected && !was_refused);
 }
 
 typedef struct witness {

@@ -85,11 +85,6 @@ static bool is_at_device(const ol_reader *reader)
     return cursor->position < cursor->end && cursor->piece->device != OL_HOST;
 }
 
-bool ol_reader_is_between_slots(const ol_reader *reader)
-{
-    return reader->consumed == 0 && (reader->queued > 0 || is_at_device(reader));
-}
-
 objlane_status ol_reader_read_ahead(ol_reader *reader)
 {
     objlane_status status = OBJLANE_OK;

@@ -29,9 +29,6 @@ void ol_reader_open(ol_reader *reader, ol_slots *slots, const ol_cursor *range);
  * until the next call on any reader of the same slots. */
 objlane_status ol_reader_read(ol_reader *reader, const char **data, size_t *length);
 
-/* Whether the last read emptied a slot, so that the next may have to wait for a device. */
-bool ol_reader_is_between_slots(const ol_reader *reader);
-
 /* Starts the next fetches, so that they overlap with sending what was read. */
 objlane_status ol_reader_read_ahead(ol_reader *reader);
 

@@ -107,17 +107,6 @@ class Driver:
     def descriptors(self):
         return sorted(map(int, os.listdir(f"/proc/{self.process.pid}/fd")))
 
-    def has_taken_a_socket(self):
-        """Whether an open client has read a body without libcurl, which gets a Unix socket then."""
-        process = Path(f"/proc/{self.process.pid}")
-        rows = [row.split() for row in (process / "net/unix").read_text().splitlines()[1:]]
-        datagram = {f"socket:[{row[6]}]" for row in rows if int(row[4], 16) == socket.SOCK_DGRAM}
-        for descriptor in self.descriptors():
-            with contextlib.suppress(FileNotFoundError):
-                if os.readlink(process / f"fd/{descriptor}") in datagram:
-                    return True
-        return False
-
     def errors(self):
         return os.pread(self._errors.fileno(), 4 * MIB, 0).decode(errors="replace")
 

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import os
 from urllib.parse import unquote
 
 import pytest
@@ -306,6 +307,16 @@ def test_tls_through_a_proxy_with_a_password(secure_store, authority, proxy, cli
     assert (method, target) == ("CONNECT", f"127.0.0.1:{secure_store.port}")
     assert base64.b64encode(f"me:{SECRET}".encode()).decode() in headers
     assert "proxy-authorization" not in secure_store.log[0].headers
+
+
+def test_plain_http_through_a_proxy_with_a_password(store, proxy, cli):
+    data, env = os.urandom(1 << 20), {"http_proxy": f"http://me:{SECRET}@{proxy.address}"}
+    cli("cp", "-", URL, input=data, env=env)
+    assert cli("cp", URL, "-", env=env).stdout == data
+    for _, target, headers in proxy.log:
+        assert target.startswith(store.endpoint)
+        assert base64.b64encode(f"me:{SECRET}".encode()).decode() in headers
+    assert len(proxy.log) == len(store.log)
 
 
 def test_a_malformed_proxy_keeps_its_password(store, error):

@@ -1,9 +1,14 @@
-/* One HTTP request and its reply: a single attempt, with no judgement of the outcome. */
+/* One HTTP request and its reply on one connection, with no judgement of the outcome.
+ *
+ * libcurl makes the connection and carries TLS, but the bytes of HTTP/1.1 are moved here. Its own
+ * transfers copy every body through a buffer, and set up more for a request than 256 KiB cost to
+ * move. */
 #ifndef OL_STORE_HTTP_EXCHANGE_H
 #define OL_STORE_HTTP_EXCHANGE_H
 
-#include "store/http/headers.h"
-#include "store/http/loop.h"
+#include "store/http/connection.h"
+#include "store/http/reply.h"
+#include "store/http/request.h"
 
 typedef struct ol_exchange ol_exchange;
 
@@ -14,74 +19,55 @@ typedef struct ol_exchange_hooks {
     objlane_status (*receive)(ol_exchange *exchange, const char *data, size_t length);
     /* Where up to *length of the next bytes should be when `receive` gets them, or NULL. */
     char *(*offer_room)(ol_exchange *exchange, size_t *length);
-    objlane_status (*send)(ol_exchange *exchange, char *buffer, size_t capacity, size_t *length);
-    /* libcurl is sending the request again, because a reused connection turned out dead. */
-    void (*rewind)(ol_exchange *exchange);
+    /* Lends the next bytes of the body, at most *length and at least one, until the next hook. */
+    objlane_status (*send)(ol_exchange *exchange, const char **data, size_t *length);
+    /* More of the body will be wanted, but not now. */
+    objlane_status (*pause)(ol_exchange *exchange);
     /* The exchange is closed by now, and may be started again. */
     void (*end)(ol_exchange *exchange, CURLcode code);
 } ol_exchange_hooks;
 
 /* Borrowed for ol_exchange_start() only. */
 typedef struct ol_exchange_request {
-    const char *method;
-    const char *url;
-    const ol_headers *headers;
-    bool has_body;
-    uint64_t size; /* of that body, or else about that of the reply */
-    bool follows_redirects;
+    ol_request message;
+    ol_destination destination; /* its origin and proxy come from the message */
     bool needs_new_connection;
-    bool wants_bypass;   /* `offer_room` can save a copy of the reply's body */
-    const char *proxy;   /* empty for none */
-    const char *ca_file; /* any of these three may be NULL */
-    const char *ca_directory;
-    const char *interface;
 } ol_exchange_request;
 
-/* The state of bypass.c. */
-typedef struct ol_bypass {
-    char origin[OL_ORIGIN_MAX];
-    bool is_wanted;
-    bool may_claim_idle;
-    bool is_active;
-    bool may_reuse;      /* the server keeps the connection open */
-    bool was_given_idle; /* the connection is one of the idle sockets */
-    int claimed_socket;  /* owned; that socket, until libcurl has it */
-    int opened_socket;   /* the last that was opened for libcurl */
-    int low_water;
-    uint64_t body_size;
-    ol_watch watch;
-    ol_timer timer;
-} ol_bypass;
-
-/* Belongs to its loop's thread. Start from zero, and set `hooks` and `loop`. */
+/* Belongs to its loop's thread. Start from zero, and set `hooks` and `pool`. */
 struct ol_exchange {
     const ol_exchange_hooks *hooks;
-    ol_loop *loop;
-    bool forbids_resend; /* libcurl may not send it again when a reused connection dies */
-    ol_transfer transfer;
-    struct curl_slist *sent_headers; /* owned while open */
-    ol_bypass bypass;
+    ol_connections *pool;
 
     int status; /* of the final reply; 0 until its headers are in */
     ol_headers reply;
     ol_error failure;
     int socket_errno;
-    char curl_message[CURL_ERROR_SIZE];
-
-    bool follows_redirects;
-    int announced_status;
-    unsigned redirects;
-    size_t header_bytes;
-    unsigned times_sent;
+    char message[CURL_ERROR_SIZE]; /* the cause of a code other than CURLE_OK, or empty */
+    bool was_connected;            /* so some of the request may be out */
+    bool was_dropped; /* an idle connection broke before any reply, as when it was closed just then
+                       */
     uint64_t body_size;
-    uint64_t body_sent;
+    uint64_t body_sent; /* taken from `send`, and so on its way */
     uint64_t body_received;
     uint64_t started_at;
     uint64_t connected_at;
-    uint64_t sent_at; /* the request, or its body's last byte so far, went to libcurl */
+    uint64_t sent_at; /* the last of the request so far went to the socket */
     uint64_t replied_at;
+
+    /* The exchange's own. */
+    ol_connection *connection; /* held while it is open */
+    ol_connection_user user;
+    ol_text outbox; /* bytes of the request that the connection has yet to take, from `outbox_at` */
+    size_t outbox_at;
+    uint64_t bytes_written;
+    bool has_stopped_sending;
+    ol_reply framing;
+    bool has_unread; /* reading stopped to give other connections their turn */
+    ol_timer sweep;
 };
 
+/* No hook runs before this returns. */
 objlane_status ol_exchange_start(ol_exchange *exchange, const ol_exchange_request *request);
 
 bool ol_exchange_is_open(const ol_exchange *exchange);
@@ -91,6 +77,9 @@ uint64_t ol_exchange_progress(const ol_exchange *exchange);
 
 /* Whether the server may have the whole request, and so may act on it. */
 bool ol_exchange_was_sent(const ol_exchange *exchange);
+
+/* Whether any byte of a reply has come. */
+bool ol_exchange_was_answered(const ol_exchange *exchange);
 
 /* Drops the connection of an open exchange, without running `end`. */
 void ol_exchange_close(ol_exchange *exchange);

@@ -130,25 +130,22 @@ static objlane_status launch(ol_call *call, const draft *request)
     if (request->url.failed || call->query.failed || call->body.failed)
         return ol_fail_no_memory();
     ol_remote *remote = call->remote;
-    bool has_body = request->method[0] == 'P';
     ol_exchange_request wire = {
-        .method = request->method,
-        .url = request->url.data,
-        .headers = &request->headers,
-        .has_body = has_body,
-        .size = has_body && !call->hooks->send ? call->body.length : call->size,
-        .follows_redirects = call->target->url.scheme == OL_SCHEME_HTTP,
+        .message = {.method = request->method,
+                    .url = request->url.data,
+                    .headers = &request->headers,
+                    .has_body = request->method[0] == 'P',
+                    .body_size = call->hooks->send ? call->size : call->body.length,
+                    .proxy = ol_settings_proxy(remote->settings, request->url.data)},
+        .destination = {.ca_file = remote->settings->ca_file,
+                        .ca_directory = remote->settings->ca_directory,
+                        .interfaces = &remote->interfaces},
         .needs_new_connection = call->needs_new_connection,
-        .wants_bypass = call->hooks->offer_room != NULL,
-        .proxy = ol_settings_proxy(remote->settings, request->url.data),
-        .ca_file = remote->settings->ca_file,
-        .ca_directory = remote->settings->ca_directory,
-        .interface = ol_remote_pick_interface(remote),
     };
     const char *range = ol_headers_find(&request->headers, "range");
-    ol_log(remote->logger, OBJLANE_LOG_DEBUG, "%s %s%s%s%s%s", wire.method, call->target->url.shown,
-           call->query.length > 0 ? " ?" : "", ol_text_string(&call->query), *range ? " " : "",
-           range);
+    ol_log(remote->logger, OBJLANE_LOG_DEBUG, "%s %s%s%s%s%s", request->method,
+           call->target->url.shown, call->query.length > 0 ? " ?" : "",
+           ol_text_string(&call->query), *range ? " " : "", range);
     ol_count(&remote->counters->requests, 1);
     return ol_exchange_start(&call->exchange, &wire);
 }
@@ -169,7 +166,7 @@ objlane_status ol_attempt_start(ol_call *call)
     if (call->target->url.scheme == OL_SCHEME_S3)
         status = address_s3(call, &request);
     else
-        ol_text_add(&request.url, call->target->url.key);
+        ol_text_add(&request.url, call->redirects ? call->location.data : call->target->url.key);
     if (status == OBJLANE_OK)
         status = launch(call, &request);
     ol_text_free(&request.url);

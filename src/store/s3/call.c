@@ -18,12 +18,18 @@
 enum {
     BRIEF_ATTEMPTS = 3,
     MOST_STALLS = 2,
-    MOST_CORRECTIONS = 5
+    MOST_CORRECTIONS = 5,
+    MOST_REDIRECTS = 10
 };
 
 static ol_call *call_of(ol_exchange *exchange)
 {
     return OL_CONTAINER_OF(exchange, ol_call, exchange);
+}
+
+static void set_timer(ol_call *call, uint64_t due)
+{
+    ol_timer_set(ol_connections_loop(call->exchange.pool), &call->timer, due);
 }
 
 static void finish(ol_call *call, objlane_status status)
@@ -53,8 +59,8 @@ static void attempt(ol_call *call)
         finish(call, status);
         return;
     }
-    ol_timer_set(call->exchange.loop, &call->timer,
-                 call->progressed_at + (status == OBJLANE_OK ? WATCH_INTERVAL : CREDENTIALS_POLL));
+    set_timer(call,
+              call->progressed_at + (status == OBJLANE_OK ? WATCH_INTERVAL : CREDENTIALS_POLL));
 }
 
 /* Between half and all of a doubling pause, so that clients refused together come back apart. */
@@ -107,10 +113,12 @@ static void handle_failure(ol_call *call, ol_verdict verdict)
     bool is_immediate =
         verdict.remedy == OL_REMEDY_CORRECTED || verdict.remedy == OL_REMEDY_DIAGNOSE;
     /* A server or gateway that has forgotten one idle connection may have forgotten them all. */
-    call->needs_new_connection = call->exchange.times_sent > 0 && call->exchange.header_bytes == 0;
+    call->needs_new_connection =
+        call->exchange.was_connected && !ol_exchange_was_answered(&call->exchange);
+    /* Where it led may have expired. */
+    call->redirects = 0;
     call->is_diagnosing = verdict.remedy == OL_REMEDY_DIAGNOSE;
-    ol_timer_set(call->exchange.loop, &call->timer,
-                 ol_now() + (is_immediate ? 0 : backoff(call, verdict.remedy)));
+    set_timer(call, ol_now() + (is_immediate ? 0 : backoff(call, verdict.remedy)));
 }
 
 static void abandon_attempt(ol_call *call)
@@ -175,7 +183,7 @@ static void watch(ol_call *call)
         attempt(call);
     } else {
         teach_pace_early(call, now);
-        ol_timer_set(call->exchange.loop, &call->timer, now + WATCH_INTERVAL);
+        set_timer(call, now + WATCH_INTERVAL);
     }
 }
 
@@ -236,24 +244,23 @@ static objlane_status on_receive(ol_exchange *exchange, const char *data, size_t
 static char *on_offer_room(ol_exchange *exchange, size_t *length)
 {
     ol_call *call = call_of(exchange);
-    return call->hooks->offer_room(call, length);
+    return call->hooks->offer_room && is_success(exchange) ? call->hooks->offer_room(call, length)
+                                                           : NULL;
 }
 
-static objlane_status on_send(ol_exchange *exchange, char *buffer, size_t capacity, size_t *length)
+static objlane_status on_send(ol_exchange *exchange, const char **data, size_t *length)
 {
     ol_call *call = call_of(exchange);
     if (call->hooks->send)
-        return call->hooks->send(call, buffer, capacity, length);
-    memcpy(buffer, call->body.data + exchange->body_sent, capacity);
-    *length = capacity;
+        return call->hooks->send(call, data, length);
+    *data = call->body.data + exchange->body_sent;
     return OBJLANE_OK;
 }
 
-static void on_rewind(ol_exchange *exchange)
+static objlane_status on_pause(ol_exchange *exchange)
 {
     ol_call *call = call_of(exchange);
-    if (call->hooks->rewind)
-        call->hooks->rewind(call);
+    return call->hooks->pause ? call->hooks->pause(call) : OBJLANE_OK;
 }
 
 /* S3 sends its 200 before it has finished some requests, and reports a failure in the body. */
@@ -299,9 +306,28 @@ static ol_verdict judge(ol_call *call, CURLcode code)
     return inspect_success(call);
 }
 
+static void follow(ol_call *call, const char *location)
+{
+    const char *from = call->redirects > 0 ? call->location.data : call->target->url.key;
+    objlane_status status =
+        ++call->redirects > MOST_REDIRECTS
+            ? ol_fail(OBJLANE_ERR_NETWORK, "more than %d redirects", MOST_REDIRECTS)
+            : ol_request_follow(from, location, &call->location);
+    if (status == OBJLANE_OK)
+        attempt(call);
+    else
+        finish(call, status);
+}
+
 static void on_end(ol_exchange *exchange, CURLcode code)
 {
     ol_call *call = call_of(exchange);
+    /* A signed request is good for one place, so only an http(s) URL is followed. */
+    if (exchange->status / 100 == 3 && call->target->url.scheme == OL_SCHEME_HTTP &&
+        *ol_headers_find(&exchange->reply, "location") && call->give_up_at == 0) {
+        follow(call, ol_headers_find(&exchange->reply, "location"));
+        return;
+    }
     ol_verdict verdict = judge(call, code);
     if (verdict.status == OBJLANE_OK) {
         teach_pace(call, ol_now());
@@ -312,8 +338,7 @@ static void on_end(ol_exchange *exchange, CURLcode code)
     bool was_refused =
         call->error_code.length > 0 ||
         (exchange->status >= 300 && exchange->status != 502 && exchange->status != 504);
-    call->may_have_acted |=
-        exchange->times_sent > 1 || (ol_exchange_was_sent(exchange) && !was_refused);
+    call->may_have_acted |= ol_exchange_was_sent(exchange) && !was_refused;
     call->may_have_failed_late |= (exchange->status >= 500 || is_success(exchange)) &&
                                   verdict.status != OBJLANE_ERR_THROTTLED &&
                                   verdict.status != OBJLANE_ERR_UNSUPPORTED &&
@@ -325,7 +350,7 @@ static const ol_exchange_hooks exchange_hooks = {.headers = on_headers,
                                                  .receive = on_receive,
                                                  .offer_room = on_offer_room,
                                                  .send = on_send,
-                                                 .rewind = on_rewind,
+                                                 .pause = on_pause,
                                                  .end = on_end};
 
 void ol_call_init(ol_call *call, const ol_call_hooks *hooks, ol_remote *remote,
@@ -351,9 +376,9 @@ void ol_call_add_query(ol_call *call, const char *name, const char *value)
         ol_text_add_encoded(&call->query, value, false);
 }
 
-void ol_call_start(ol_call *call, ol_loop *loop)
+void ol_call_start(ol_call *call, ol_connections *pool)
 {
-    call->exchange.loop = loop;
+    call->exchange.pool = pool;
     attempt(call);
 }
 
@@ -373,6 +398,7 @@ void ol_call_free(ol_call *call)
     ol_exchange_free(&call->exchange);
     ol_credentials_release(call->credentials);
     call->credentials = NULL;
+    ol_text_free(&call->location);
     ol_text_free(&call->query);
     ol_headers_free(&call->headers);
     ol_text_free(&call->body);

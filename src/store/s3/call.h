@@ -26,8 +26,9 @@ typedef struct ol_call_hooks {
     /* Before another attempt: true ends the call well, as when a reply broke after its last byte.
      */
     bool (*needs_no_more)(ol_call *call);
-    /* Gives the next bytes of a body of `size` bytes, and goes back to its start. */
-    objlane_status (*send)(ol_call *call, char *buffer, size_t capacity, size_t *length);
+    /* As the exchange's hooks, for a body of `size` bytes. `rewind` goes back to its start. */
+    objlane_status (*send)(ol_call *call, const char **data, size_t *length);
+    objlane_status (*pause)(ol_call *call);
     void (*rewind)(ol_call *call);
     /* Runs once, perhaps inside ol_call_start(). It may free the call, or start it anew. */
     void (*done)(ol_call *call, objlane_status status);
@@ -44,7 +45,7 @@ struct ol_call {
     ol_text query;      /* percent-encoded */
     ol_headers headers;
     ol_text body;              /* of a PUT or POST without a `send` hook */
-    uint64_t size;             /* of what `send` gives, or about that of what `receive` takes */
+    uint64_t size;             /* of what `send` gives */
     const char *payload_hash;  /* by default that of `body`, or UNSIGNED-PAYLOAD with `send` */
     const char *expected_root; /* a 2xx reply without this XML element is a failed attempt */
     size_t reply_limit;
@@ -52,6 +53,7 @@ struct ol_call {
     uint64_t timeout;
     ol_pace *pace;           /* learns from the call; may be NULL */
     bool has_secret_headers; /* which the server's words may quote, so those are left out */
+    bool forbids_resend;     /* even if an idle connection turns out to have been closed */
     bool may_hedge; /* an abandoned attempt does no harm, even if the server acts on it late */
 
     /* The outcome: also exchange.status and exchange.reply, of the last attempt. */
@@ -71,6 +73,8 @@ struct ol_call {
     unsigned failures;
     unsigned stalls;
     unsigned corrections;
+    unsigned redirects; /* that led an http(s) URL to `location`, since the last failure */
+    ol_text location;
     bool is_diagnosing; /* a GET stands in for a refused HEAD, whose reply has no reason in it */
     bool needs_new_connection;
     bool was_declined;
@@ -86,7 +90,7 @@ void ol_call_init(ol_call *call, const ol_call_hooks *hooks, ol_remote *remote,
 /* Adds "name=value" to the query, or a bare name for NULL. */
 void ol_call_add_query(ol_call *call, const char *name, const char *value);
 
-void ol_call_start(ol_call *call, ol_loop *loop);
+void ol_call_start(ol_call *call, ol_connections *pool);
 
 /* Ends the call as cancelled. If the server has the whole request, its answer is first given
  * `grace` to arrive. */

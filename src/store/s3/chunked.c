@@ -7,7 +7,7 @@
 #include "base/crc.h"
 #include "base/util.h"
 
-#define CHUNK_SIZE (256 * OL_KIB)
+#define CHUNK_SIZE (512 * OL_KIB)
 
 static void next_frame(ol_chunked *chunked, uint64_t crc)
 {
@@ -49,12 +49,12 @@ uint64_t ol_chunked_announce(objlane_checksum kind, uint64_t payload_size, ol_he
     return size;
 }
 
-size_t ol_chunked_frame(ol_chunked *chunked, uint64_t crc, char *buffer, size_t capacity)
+size_t ol_chunked_frame(ol_chunked *chunked, uint64_t crc, size_t most, const char **data)
 {
     if (chunked->in_chunk == 0 && !chunked->has_ended)
         next_frame(chunked, crc);
-    size_t length = ol_min(chunked->frame_length - chunked->frame_sent, capacity);
-    memcpy(buffer, chunked->frame + chunked->frame_sent, length);
+    size_t length = ol_min(chunked->frame_length - chunked->frame_sent, most);
+    *data = chunked->frame + chunked->frame_sent;
     chunked->frame_sent += length;
     return length;
 }

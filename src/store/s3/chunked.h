@@ -22,8 +22,9 @@ uint64_t ol_chunked_announce(objlane_checksum kind, uint64_t payload_size, ol_he
 
 void ol_chunked_start(ol_chunked *chunked, objlane_checksum kind, uint64_t payload_size);
 
-/* Writes any framing that is due, and returns its length. `crc` covers the payload so far. */
-size_t ol_chunked_frame(ol_chunked *chunked, uint64_t crc, char *buffer, size_t capacity);
+/* Gives up to `most` bytes of any framing that is due, and returns how many. They are valid until
+ * the next call. `crc` covers the payload so far. */
+size_t ol_chunked_frame(ol_chunked *chunked, uint64_t crc, size_t most, const char **data);
 
 /* How many payload bytes may follow now. Report those that did with ol_chunked_advance(). */
 uint64_t ol_chunked_room(const ol_chunked *chunked);

@@ -32,7 +32,7 @@ static objlane_status add_interface(ol_remote *remote, const char *name, size_t 
 {
     ol_text spelled = {0};
     ol_text_format(&spelled, "if!%.*s", (int)length, name);
-    remote->interfaces[remote->interface_count++] = spelled.data;
+    remote->interfaces.names[remote->interfaces.count++] = spelled.data;
     if (spelled.failed)
         return ol_fail_no_memory();
     if (if_nametoindex(spelled.data + strlen("if!")) == 0)
@@ -44,8 +44,8 @@ static objlane_status add_interface(ol_remote *remote, const char *name, size_t 
 static objlane_status set_interfaces(ol_remote *remote, const char *list)
 {
     static const char separators[] = ", ";
-    remote->interfaces = calloc(strlen(list) / 2 + 1, sizeof *remote->interfaces);
-    objlane_status status = remote->interfaces ? OBJLANE_OK : ol_fail_no_memory();
+    remote->interfaces.names = calloc(strlen(list) / 2 + 1, sizeof *remote->interfaces.names);
+    objlane_status status = remote->interfaces.names ? OBJLANE_OK : ol_fail_no_memory();
     for (list += strspn(list, separators); *list && status == OBJLANE_OK;) {
         size_t length = strcspn(list, separators);
         status = add_interface(remote, list, length);
@@ -113,9 +113,9 @@ void ol_remote_destroy(ol_remote *remote)
     if (remote->settings)
         ol_settings_free(remote->settings);
     ol_error_clear(&remote->unusable);
-    for (size_t i = 0; i < remote->interface_count; i++)
-        free(remote->interfaces[i]);
-    free(remote->interfaces);
+    for (size_t i = 0; i < remote->interfaces.count; i++)
+        free(remote->interfaces.names[i]);
+    free(remote->interfaces.names);
     while (remote->regions) {
         struct ol_bucket_region *known = remote->regions;
         remote->regions = known->next;
@@ -162,14 +162,6 @@ bool ol_remote_learn_region(ol_remote *remote, const char *bucket, const char *r
         ol_copy_string(known->region, sizeof known->region, region);
     pthread_mutex_unlock(&remote->lock);
     return known != NULL;
-}
-
-const char *ol_remote_pick_interface(ol_remote *remote)
-{
-    if (remote->interface_count == 0)
-        return NULL;
-    return remote
-        ->interfaces[atomic_fetch_add(&remote->next_interface, 1) % remote->interface_count];
 }
 
 objlane_status ol_remote_describe(ol_remote *remote, char *description, size_t capacity)

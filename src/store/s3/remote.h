@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "base/counters.h"
+#include "store/http/dialer.h"
 #include "store/s3/credentials.h"
 
 enum {
@@ -20,10 +21,8 @@ typedef struct ol_remote {
     ol_credential_provider *credentials;
     uint64_t timeout;
     unsigned max_attempts;
-    char **interfaces; /* in libcurl's form */
-    size_t interface_count;
+    ol_interfaces interfaces; /* owns its names */
 
-    atomic_uint next_interface;
     _Atomic int64_t clock_offset; /* seconds that the store is ahead of us */
     atomic_bool refuses_checksums;
     atomic_bool has_regions;
@@ -40,9 +39,6 @@ void ol_remote_region(ol_remote *remote, const char *bucket, char region[OL_REGI
 
 /* Returns false for a name that is no region, or without the memory to remember it. */
 bool ol_remote_learn_region(ol_remote *remote, const char *bucket, const char *region);
-
-/* The next interface in turn, or NULL for the system's choice. */
-const char *ol_remote_pick_interface(ol_remote *remote);
 
 /* Waits for credentials, and names them, the endpoint and the region. */
 objlane_status ol_remote_describe(ol_remote *remote, char *description, size_t capacity);

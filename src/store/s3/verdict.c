@@ -6,9 +6,6 @@
 
 #include "store/s3/xml.h"
 
-/* CURLE_TOO_LARGE, which older headers lack. */
-#define CURL_TOO_LARGE 100
-
 /* Stores allow 15 minutes; less than this cannot be why a request was refused. */
 enum {
     NOTABLE_SKEW_SECONDS = 240
@@ -26,23 +23,16 @@ ol_verdict ol_verdict_on_transport(const ol_call *call, CURLcode code)
     if (error_number == EMFILE || error_number == ENFILE)
         return verdict(ol_fail_errno(error_number, "cannot open a connection"), OL_REMEDY_RETRY);
     /* libcurl may quote a proxy's URL, password and all. */
-    bool is_fit = *exchange->curl_message && !strchr(exchange->curl_message, '@');
-    ol_error_set("%s", is_fit ? exchange->curl_message : curl_easy_strerror(code));
-    /* The server closed an idle connection just as it was used. */
-    if (exchange->bypass.was_given_idle && exchange->header_bytes == 0)
+    bool is_fit = *exchange->message && !strchr(exchange->message, '@');
+    ol_error_set("%s", is_fit ? exchange->message : curl_easy_strerror(code));
+    if (exchange->was_dropped && !call->forbids_resend)
         return verdict(OBJLANE_ERR_NETWORK, OL_REMEDY_CORRECTED);
-    /* That is how libcurl refuses one endless header line. */
-    if ((code == CURLE_OUT_OF_MEMORY || (int)code == CURL_TOO_LARGE) &&
-        exchange->header_bytes > 0 && exchange->status == 0)
-        return verdict(
-            ol_fail(OBJLANE_ERR_SERVER, "a header of the reply exceeds the limit of 100 KiB"),
-            OL_REMEDY_NONE);
     switch (code) {
     case CURLE_OUT_OF_MEMORY:
         return verdict(OBJLANE_ERR_NO_MEMORY, OL_REMEDY_NONE);
     case CURLE_URL_MALFORMAT:
     case CURLE_UNSUPPORTED_PROTOCOL:
-        return verdict(exchange->times_sent ? OBJLANE_ERR_SERVER : OBJLANE_ERR_INVALID,
+        return verdict(call->redirects > 0 ? OBJLANE_ERR_SERVER : OBJLANE_ERR_INVALID,
                        OL_REMEDY_NONE);
     case CURLE_PEER_FAILED_VERIFICATION:
         ol_error_set("the server's TLS certificate is not trusted (%s); name a private CA with "
@@ -51,7 +41,6 @@ ol_verdict ol_verdict_on_transport(const ol_call *call, CURLcode code)
         return verdict(OBJLANE_ERR_NETWORK, OL_REMEDY_NONE);
     case CURLE_SSL_CACERT_BADFILE:
     case CURLE_INTERFACE_FAILED:
-    case CURLE_TOO_MANY_REDIRECTS:
         return verdict(OBJLANE_ERR_NETWORK, OL_REMEDY_NONE);
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_RESOLVE_PROXY:

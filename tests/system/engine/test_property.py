@@ -68,8 +68,6 @@ class Case:
     def __post_init__(self):
         self.rng = rng = random.Random(self.seed)
         self.key = str(self.seed)
-        # These are read from the socket, not through libcurl. On a reused connection that depends
-        # on timing, so each client's first case is one of them.
         self.is_large_get = self.seed % (2 * AT_ONCE) == 0
         self.path = self.folder / self.key if rng.random() < 0.2 and not self.is_large_get else None
         self.url = str(self.path) if self.path else self.server.url(self.key)
@@ -233,7 +231,7 @@ def run_batch(client, cases):
 
 
 def run_cases(server, driver, folder, seeds):
-    statuses, earlier, has_bypassed = [], [], False
+    statuses, earlier = [], []
     for number, first in enumerate(seeds[::AT_ONCE]):
         if number % 10 == 0:
             rng = random.Random(first)
@@ -255,10 +253,8 @@ def run_cases(server, driver, folder, seeds):
         server.store.uploads.clear()
         server.forget()
         earlier = cases
-        has_bypassed = has_bypassed or driver.has_taken_a_socket()
         if number % 10 == 9:
             client.close()
-    assert has_bypassed or len(seeds) < 100, "no body was read straight from its socket"
     return statuses
 
 

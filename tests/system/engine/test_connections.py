@@ -1,4 +1,4 @@
-"""Bodies large enough to be read straight from the socket, and what becomes of that socket."""
+"""Large bodies on plain and TLS connections, and what becomes of the connection."""
 
 import resource
 import threading
@@ -7,7 +7,9 @@ import pytest
 
 from support import faults
 from support.driver import CREATE_ONLY, KIB, MIB, Driver, noise, wait_until
+from support.network import PrivateCA
 from support.scripted import ScriptedServer
+from support.store import Reply
 
 pytestmark = pytest.mark.threads
 
@@ -16,17 +18,34 @@ SIZE = len(DATA)
 ALMOST_ALL = [(1, SIZE - 1)]  # one request, since nothing can be verified
 
 
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory):
+    return PrivateCA(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(params=["host", "stand-in", "tls"])
+def variant(request):
+    return request.param
+
+
+@pytest.fixture
+def server(variant, authority, monkeypatch):
+    with ScriptedServer(authority.context() if variant == "tls" else None) as running:
+        for name, value in (running.environment | {"AWS_CA_BUNDLE": authority.bundle}).items():
+            monkeypatch.setenv(name, str(value))
+        yield running
+
+
 @pytest.fixture
 def url(server):
     return server.put("key", DATA)
 
 
-@pytest.fixture(params=["host", "stand-in"])
-def driver(request, driver_path, server, build):
-    on_device = request.param == "stand-in"
-    environment = {"LD_LIBRARY_PATH": str(build / "standin")} if on_device else {}
+@pytest.fixture
+def driver(variant, driver_path, server, build):
+    environment = {} if variant == "host" else {"LD_LIBRARY_PATH": str(build / "standin")}
     with Driver(driver_path, 64 * MIB, environment) as running:
-        if on_device:
+        if environment:
             running.use_device()
         yield running
 
@@ -36,16 +55,13 @@ def client(driver):
     return driver.open(threads=1, max_attempts=4)
 
 
-def test_the_connection_serves_later_large_gets(server, client, url):
-    for _ in range(3):
+def test_the_connection_serves_later_requests(server, client, url):
+    for _ in range(2):
         assert client.get(url, ALMOST_ALL).data == DATA[1:]
+        client.get(server.url("absent"), 1, expect="not_found")
+        client.put(url, DATA)
+        assert client.stat(url).size == SIZE
     assert len({request.connection for request in server.log}) == 1
-    assert client.driver.has_taken_a_socket()
-
-
-def test_a_small_body_is_left_to_libcurl(client, url):
-    assert client.get(url, [(1, MIB - 1)]).data == DATA[1:MIB]
-    assert not client.driver.has_taken_a_socket()
 
 
 @pytest.mark.parametrize(
@@ -190,3 +206,31 @@ def test_it_is_never_used_for_another_server(server, client, url):
             assert client.get(url, ALMOST_ALL).data == DATA[1:]
             assert client.get(server.http_url("moved"), ALMOST_ALL).data == DATA[::-1][1:]
             assert client.get(other.http_url("key"), ALMOST_ALL).data == DATA[::-1][1:]
+
+
+@pytest.mark.parametrize("part_size", [0, 5 * MIB], ids=["single", "parts"])
+def test_an_upload_goes_on_where_a_full_socket_stopped_it(server, client, part_size):
+    data, gate = noise(16 * MIB), faults.Gate()
+    server.on("PutObject UploadPart", gate.before)
+    put = client.start_put(server.url("key"), data, part_size=part_size)
+    gate.await_arrival()
+    put.wait("pending", wait_ms=100)
+    gate.open()
+    assert put.wait().verified
+    assert server.get("key") == data
+
+
+def test_a_refusal_is_heard_while_the_body_is_going_out(server, client):
+    server.on("PutObject", lambda *_: Reply.error(403, "AccessDenied"))
+    assert "AccessDenied" in client.put(server.url("key"), noise(16 * MIB), expect="denied").error
+
+
+def test_many_slow_uploads_share_a_threads_slots(server, client):
+    gate = faults.Gate()
+    server.on("PutObject", gate.before)
+    pieces = {str(number): DATA[number:] for number in range(12)}
+    puts = [client.start_put(server.url(key), data) for key, data in pieces.items()]
+    gate.await_arrival(len(puts))
+    gate.open()
+    assert all(put.wait().verified for put in puts)
+    assert all(server.get(key) == data for key, data in pieces.items())

@@ -1,0 +1,150 @@
+#include "store/http/request.h"
+
+#include <curl/curl.h>
+#include <inttypes.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct piece {
+    const char *data;
+    size_t length;
+} piece;
+
+typedef struct url_parts {
+    piece user; /* and password; its data is NULL if there is none */
+    piece host; /* and port */
+    piece path; /* and query */
+} url_parts;
+
+static bool has_scheme(const char *url, const char *scheme)
+{
+    return strncasecmp(url, scheme, strlen(scheme)) == 0;
+}
+
+/* A proxy's URL may have no scheme. */
+static url_parts split(const char *url)
+{
+    const char *scheme_end = strstr(url, "://");
+    const char *authority = scheme_end ? scheme_end + strlen("://") : url;
+    const char *path = authority + strcspn(authority, "/?#");
+    const char *at_sign = memrchr(authority, '@', (size_t)(path - authority));
+    const char *host = at_sign ? at_sign + 1 : authority;
+    url_parts parts = {.host = {host, (size_t)(path - host)}, .path = {path, strcspn(path, "#")}};
+    if (at_sign)
+        parts.user = (piece){authority, (size_t)(at_sign - authority)};
+    return parts;
+}
+
+static piece without_suffix(piece whole, const char *suffix)
+{
+    size_t length = strlen(suffix);
+    if (whole.length > length && memcmp(whole.data + whole.length - length, suffix, length) == 0)
+        whole.length -= length;
+    return whole;
+}
+
+/* As it is, since "a/../b" is a key of its own, but for what cannot stand in a request line. */
+static void add_path(ol_text *head, piece path)
+{
+    if (path.length == 0 || *path.data != '/')
+        ol_text_add(head, "/");
+    size_t start = 0;
+    for (size_t at = 0; at < path.length; at++) {
+        unsigned char byte = (unsigned char)path.data[at];
+        if (byte > ' ' && byte <= '~')
+            continue;
+        ol_text_add_bytes(head, path.data + start, at - start);
+        ol_text_format(head, "%%%02X", byte);
+        start = at + 1;
+    }
+    ol_text_add_bytes(head, path.data + start, path.length - start);
+}
+
+static objlane_status add_basic_credentials(ol_text *head, const char *name, piece user)
+{
+    ol_text plain = {0};
+    ol_text_add_bytes(&plain, user.data, user.length);
+    ol_text_add(&plain, memchr(user.data, ':', user.length) ? "" : ":");
+    unsigned char *encoded = plain.failed ? NULL : malloc(plain.length / 3 * 4 + sizeof "====");
+    objlane_status status = encoded ? OBJLANE_OK : ol_fail_no_memory();
+    if (encoded) {
+        /* A '%' that starts no escape shows that the password was pasted in as it is. */
+        if (!ol_percent_decode(plain.data, false))
+            memcpy(plain.data, user.data, user.length);
+        EVP_EncodeBlock(encoded, (unsigned char *)plain.data, (int)strlen(plain.data));
+        ol_text_format(head, "%s: Basic %s\r\n", name, (char *)encoded);
+    }
+    free(encoded);
+    ol_text_free(&plain);
+    return status;
+}
+
+static objlane_status add_headers(ol_text *head, const ol_headers *headers)
+{
+    for (objlane_pair header = {0}; ol_headers_next(headers, &header);) {
+        if (ol_has_control_character(header.name) || ol_has_control_character(header.value))
+            return ol_fail(OBJLANE_ERR_INVALID, "header %s holds a control character", header.name);
+        /* A signed request names its host, which is the URL's. */
+        if (strcmp(header.name, "host") == 0)
+            continue;
+        ol_text_add(head, header.name);
+        ol_text_add(head, ": ");
+        ol_text_add(head, header.value + strspn(header.value, " "));
+        ol_text_add(head, "\r\n");
+    }
+    return ol_text_check(&headers->packed);
+}
+
+objlane_status ol_request_write(const ol_request *request, ol_text *head, ol_text *origin)
+{
+    bool is_tls = has_scheme(request->url, "https:");
+    url_parts url = split(request->url);
+    piece host = without_suffix(url.host, is_tls ? ":443" : ":80");
+    ol_text_add(origin, is_tls ? "https://" : "http://");
+    ol_text_add_bytes(origin, host.data, host.length);
+
+    /* Otherwise the connection is a tunnel, and the proxy sees no request. */
+    bool is_for_proxy = *request->proxy && !is_tls && !has_scheme(request->proxy, "socks");
+    ol_text_add(head, request->method);
+    ol_text_add(head, " ");
+    ol_text_add(head, is_for_proxy ? ol_text_string(origin) : "");
+    add_path(head, url.path);
+    ol_text_add(head, " HTTP/1.1\r\nhost: ");
+    ol_text_add_bytes(head, host.data, host.length);
+    ol_text_add(head, "\r\nuser-agent: objlane/" OBJLANE_VERSION "\r\n");
+    if (request->has_body)
+        ol_text_format(head, "content-length: %" PRIu64 "\r\n", request->body_size);
+
+    objlane_status status = add_headers(head, request->headers);
+    if (status == OBJLANE_OK && url.user.data)
+        status = add_basic_credentials(head, "authorization", url.user);
+    piece proxy_user = is_for_proxy ? split(request->proxy).user : (piece){0};
+    if (status == OBJLANE_OK && proxy_user.data)
+        status = add_basic_credentials(head, "proxy-authorization", proxy_user);
+    ol_text_add(head, "\r\n");
+    return status == OBJLANE_OK && (head->failed || origin->failed) ? ol_fail_no_memory() : status;
+}
+
+objlane_status ol_request_follow(const char *url, const char *location, ol_text *target)
+{
+    char *joined = NULL;
+    CURLU *parsed = curl_url();
+    CURLUcode code =
+        parsed ? curl_url_set(parsed, CURLUPART_URL, url, CURLU_PATH_AS_IS) : CURLUE_OUT_OF_MEMORY;
+    if (code == CURLUE_OK)
+        code = curl_url_set(parsed, CURLUPART_URL, location, CURLU_ALLOW_SPACE | CURLU_PATH_AS_IS);
+    if (code == CURLUE_OK)
+        code = curl_url_get(parsed, CURLUPART_URL, &joined, 0);
+    curl_url_cleanup(parsed);
+    bool is_web =
+        code == CURLUE_OK && (has_scheme(joined, "http:") || has_scheme(joined, "https:"));
+    ol_text_reset(target);
+    ol_text_add(target, is_web ? joined : "");
+    curl_free(joined);
+    if (code == CURLUE_OUT_OF_MEMORY || target->failed)
+        return ol_fail_no_memory();
+    return is_web ? OBJLANE_OK
+                  : ol_fail(OBJLANE_ERR_SERVER, "the server redirects to what is no http(s) URL");
+}
