@@ -14,6 +14,7 @@ enum {
 /* Macros, so that static analysis sees which status comes back. */
 #define ol_fail(status, ...) (ol_error_set(__VA_ARGS__), (status))
 #define ol_fail_no_memory() ol_fail(OBJLANE_ERR_NO_MEMORY, "out of memory")
+#define ol_fail_cancelled() ol_fail(OBJLANE_ERR_CANCELLED, "cancelled")
 
 /* Control characters become '?', since keys and servers' words end up on terminals. */
 void ol_error_set(const char *format, ...) OL_PRINTF(1, 2);

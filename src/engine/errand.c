@@ -54,8 +54,7 @@ static ol_task *take(objlane_operation *operation)
 
 static objlane_status conclude(objlane_operation *operation)
 {
-    return ((errand *)operation)->has_succeeded ? OBJLANE_OK
-                                                : ol_fail(OBJLANE_ERR_CANCELLED, "cancelled");
+    return ((errand *)operation)->has_succeeded ? OBJLANE_OK : ol_fail_cancelled();
 }
 
 void ol_errand_init(ol_call *call, objlane_client *client, const ol_target *target,

@@ -298,7 +298,7 @@ static objlane_status check_outcome(ol_get *get)
 {
     const objlane_operation *operation = &get->operation;
     if (atomic_load(&operation->is_stopping))
-        return ol_fail(OBJLANE_ERR_CANCELLED, "cancelled");
+        return ol_fail_cancelled();
     uint64_t expected = atomic_load(&operation->bytes_total);
     if (operation->result.bytes != expected)
         return ol_fail(OBJLANE_ERR_SERVER, "%" PRIu64 " bytes arrived instead of %" PRIu64,

@@ -63,7 +63,7 @@ objlane_status ol_get_part_place(ol_get_part *part, uint64_t length, ol_fill_fn 
     while (length > 0) {
         /* The gate also opens for an operation that is stopping, whose memory is still not ours. */
         if (atomic_load(&operation->is_stopping))
-            return ol_fail(OBJLANE_ERR_CANCELLED, "cancelled");
+            return ol_fail_cancelled();
         size_t step = ol_min(ol_min(ol_cursor_run(&part->cursor), length), LARGEST_STEP);
         objlane_status status =
             ol_cursor_in_gap(&part->cursor) ? OBJLANE_OK : place_step(part, &step, fill, context);

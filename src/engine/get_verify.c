@@ -1,7 +1,6 @@
 /* The last task of a large get into device memory: its checksums, from where the bytes landed. */
 #include <stdlib.h>
 
-#include "base/crc.h"
 #include "engine/buffer.h"
 #include "engine/get.h"
 #include "engine/lane.h"
@@ -58,33 +57,16 @@ bool ol_get_can_sum_in_place(const ol_plan *plan)
            !may_overwrite_itself(plan);
 }
 
-static objlane_status check_wanted(const ol_task *task)
-{
-    return atomic_load(&task->operation->is_stopping) ? ol_fail(OBJLANE_ERR_CANCELLED, "cancelled")
-                                                      : OBJLANE_OK;
-}
-
 /* Takes the rest of the cursor's piece, reading it back if it is on a device. */
 static objlane_status sum_on_cpu(const ol_task *task, objlane_checksum kind, ol_cursor *cursor,
                                  uint64_t *crc)
 {
     ol_cursor range = *cursor;
-    uint64_t left = ol_cursor_run(cursor);
-    range.end = range.position + left;
-    ol_cursor_advance(cursor, left);
+    range.end = range.position + ol_cursor_run(cursor);
+    ol_cursor_advance(cursor, range.end - range.position);
     ol_reader reader = {0};
     ol_reader_open(&reader, ol_stager_outbound(ol_lane_stager(task->lane)), &range);
-    objlane_status status = OBJLANE_OK;
-    while (status == OBJLANE_OK && left > 0) {
-        const char *data = NULL;
-        size_t length = ol_min(left, OL_MIB);
-        status = ol_reader_read(&reader, &data, &length);
-        if (status == OBJLANE_OK) {
-            *crc = ol_crc_update(kind, *crc, data, length);
-            left -= length;
-            status = check_wanted(task);
-        }
-    }
+    objlane_status status = ol_reader_checksum(&reader, kind, &task->operation->is_stopping, crc);
     ol_reader_close(&reader);
     return status;
 }
@@ -100,7 +82,8 @@ static objlane_status sum_range(const ol_task *task, objlane_checksum kind, uint
                          ol_buffers_workspace(task->operation->client->buffers, device,
                                               &workspace) == OBJLANE_OK &&
                          ol_device_checksum(workspace, kind, &cursor, crc) == OBJLANE_OK;
-        status = is_summed ? check_wanted(task) : sum_on_cpu(task, kind, &cursor, crc);
+        status = is_summed ? ol_operation_check_wanted(task->operation)
+                           : sum_on_cpu(task, kind, &cursor, crc);
     }
     return status;
 }
@@ -110,7 +93,7 @@ static void sum_in_place(ol_task *task)
 {
     ol_get *get = ol_get_of(task);
     unsigned wanted = ol_get_wanted_checksums(get);
-    objlane_status status = check_wanted(task);
+    objlane_status status = ol_operation_check_wanted(task->operation);
     for (objlane_checksum kind = 0; status == OBJLANE_OK && wanted >> kind != 0; kind++) {
         if (wanted & 1U << kind)
             status = sum_range(task, kind, &((ol_get_part *)task)->checksums[kind]);

@@ -123,6 +123,12 @@ objlane_status ol_operation_attach(objlane_operation *operation, const objlane_e
  * sentence. NULL is fine. */
 objlane_status ol_operation_discard(objlane_operation *operation, objlane_status status);
 
+/* OBJLANE_ERR_CANCELLED once the operation is stopping. */
+static inline objlane_status ol_operation_check_wanted(const objlane_operation *operation)
+{
+    return atomic_load(&operation->is_stopping) ? ol_fail_cancelled() : OBJLANE_OK;
+}
+
 /* Puts "<verb> <url>" before the thread's sentence. */
 void ol_operation_explain(const objlane_operation *operation);
 

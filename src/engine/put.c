@@ -354,8 +354,7 @@ static objlane_status judge_outcome(ol_put *put)
         ol_error_prefix("outcome unknown: the object is either stored whole or not at all");
         return OBJLANE_ERR_UNCERTAIN;
     }
-    return atomic_load(&put->operation.is_stopping) ? ol_fail(OBJLANE_ERR_CANCELLED, "cancelled")
-                                                    : OBJLANE_OK;
+    return ol_operation_check_wanted(&put->operation);
 }
 
 static objlane_status conclude(objlane_operation *operation)

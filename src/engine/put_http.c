@@ -59,22 +59,13 @@ static objlane_status pause_body(ol_call *call)
     return ol_reader_read_ahead(&task_of(call)->reader);
 }
 
-/* A header comes before the bytes that it covers, so they are read twice. */
+/* A header comes before the bytes that it covers. */
 static objlane_status compute_checksum(ol_put_task *task, objlane_checksum kind)
 {
-    objlane_status status = OBJLANE_OK;
     task->checksum = 0;
     ol_put_task_rewind(task);
-    while (status == OBJLANE_OK && task->bytes_read < size_of(task)) {
-        const char *data = NULL;
-        size_t length = OL_MIB;
-        status = ol_put_task_read(task, &data, &length);
-        if (status == OBJLANE_OK) {
-            task->checksum = ol_crc_update(kind, task->checksum, data, length);
-            status = ol_reader_read_ahead(&task->reader);
-        }
-    }
-    return status;
+    return ol_reader_checksum(&task->reader, kind, &task->task.operation->is_stopping,
+                              &task->checksum);
 }
 
 static objlane_status attach_body(ol_put_task *task, objlane_checksum computed)

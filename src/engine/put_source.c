@@ -4,6 +4,9 @@
 
 void ol_put_task_rewind(ol_put_task *task)
 {
+    /* What a reader at the start has fetched is still good. */
+    if (task->reader.slots && task->bytes_read == 0)
+        return;
     ol_reader_close(&task->reader);
     ol_reader_open(&task->reader, ol_stager_outbound(ol_lane_stager(task->task.lane)),
                    &task->range);
@@ -12,9 +15,9 @@ void ol_put_task_rewind(ol_put_task *task)
 
 objlane_status ol_put_task_read(ol_put_task *task, const char **data, size_t *length)
 {
-    if (atomic_load(&task->task.operation->is_stopping))
-        return ol_fail(OBJLANE_ERR_CANCELLED, "cancelled");
-    objlane_status status = ol_reader_read(&task->reader, data, length);
+    objlane_status status = ol_operation_check_wanted(task->task.operation);
+    if (status == OBJLANE_OK)
+        status = ol_reader_read(&task->reader, data, length);
     if (status == OBJLANE_OK)
         task->bytes_read += *length;
     return status;

@@ -175,9 +175,7 @@ ol_rdma_verdict ol_rdma_local(objlane_status status)
 
 objlane_status ol_rdma_check_wanted(const ol_rdma_job *job)
 {
-    return atomic_load(&job->task->operation->is_stopping)
-               ? ol_fail(OBJLANE_ERR_CANCELLED, "cancelled")
-               : OBJLANE_OK;
+    return ol_operation_check_wanted(job->task->operation);
 }
 
 ol_rdma_lesson *ol_rdma_edit_lesson(const ol_rdma_job *job)

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "base/crc.h"
+#include "base/error.h"
+
 void ol_reader_open(ol_reader *reader, ol_slots *slots, const ol_cursor *range)
 {
     *reader = (ol_reader){.slots = slots, .cursor = *range};
@@ -114,6 +117,33 @@ objlane_status ol_reader_read(ol_reader *reader, const char **data, size_t *leng
     reader->consumed += *length;
     if (reader->consumed == first->length)
         drop_first(reader);
+    return status;
+}
+
+objlane_status ol_reader_checksum(ol_reader *reader, objlane_checksum kind,
+                                  const atomic_bool *is_stopping, uint64_t *crc)
+{
+    ol_cursor range = reader->cursor;
+    uint64_t left = range.end - range.position;
+    objlane_status status = ol_reader_read_ahead(reader);
+    if (status == OBJLANE_OK && reader->queued > 0 && reader->queue[0].length == left) {
+        status = ol_slot_await(reader->slots, reader->queue[0].slot, true);
+        *crc = ol_crc_update(kind, *crc, reader->queue[0].slot->memory, left);
+        return status;
+    }
+    while (status == OBJLANE_OK && left > 0) {
+        const char *data = NULL;
+        size_t length = ol_min(left, OL_MIB);
+        status =
+            atomic_load(is_stopping) ? ol_fail_cancelled() : ol_reader_read(reader, &data, &length);
+        if (status == OBJLANE_OK) {
+            *crc = ol_crc_update(kind, *crc, data, length);
+            left -= length;
+        }
+    }
+    ol_slots *slots = reader->slots;
+    ol_reader_close(reader);
+    ol_reader_open(reader, slots, &range);
     return status;
 }
 

@@ -32,6 +32,11 @@ objlane_status ol_reader_read(ol_reader *reader, const char **data, size_t *leng
 /* Starts the next fetches, so that they overlap with sending what was read. */
 objlane_status ol_reader_read_ahead(ol_reader *reader);
 
+/* Adds the whole range to *crc, unless *is_stopping is set meanwhile. The reader is at its start
+ * before and after, and a range that fits a slot is not fetched again. */
+objlane_status ol_reader_checksum(ol_reader *reader, objlane_checksum kind,
+                                  const atomic_bool *is_stopping, uint64_t *crc);
+
 /* Returns once nothing reads the pieces any more. */
 void ol_reader_close(ol_reader *reader);
 

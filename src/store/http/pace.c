@@ -25,11 +25,11 @@
 
 #define STRAGGLER_FACTOR 4.0
 #define SHORTEST_STRAGGLE (100 * OL_MILLISECOND)
-#define HEDGES_PER_REQUEST 0.05
-#define MOST_HEDGES_SAVED 64.0
 
 enum {
-    SETTLED_SAMPLES = 8
+    SETTLED_SAMPLES = 8,
+    REPLIES_PER_HEDGE = 20,
+    MOST_HEDGES_SAVED = 64
 };
 
 static double lower(double a, double b)
@@ -78,9 +78,9 @@ static bool is_cautious(const ol_pace *pace, uint64_t now)
 
 void ol_pace_note_reply(ol_pace *pace)
 {
-    pthread_mutex_lock(&pace->lock);
-    pace->hedge_allowance = lower(pace->hedge_allowance + HEDGES_PER_REQUEST, MOST_HEDGES_SAVED);
-    pthread_mutex_unlock(&pace->lock);
+    if (atomic_load_explicit(&pace->hedge_credit, memory_order_relaxed) <
+        MOST_HEDGES_SAVED * REPLIES_PER_HEDGE)
+        atomic_fetch_add_explicit(&pace->hedge_credit, 1, memory_order_relaxed);
 }
 
 /* A distant store needs many connections, and growing to them step by step would cost a short
@@ -178,7 +178,7 @@ void ol_pace_note_throttling(ol_pace *pace, uint64_t now)
     /* The requests of one burst are refused together, and count once. */
     if (pace->throttled_at == 0 || now > pace->throttled_at + THROTTLING_STEP) {
         pace->throttled_at = now;
-        pace->hedge_allowance = 0;
+        pace->hedge_credit = 0;
         set_window(pace, pace->exact_window / 2);
     }
     pthread_mutex_unlock(&pace->lock);
@@ -201,9 +201,10 @@ bool ol_pace_claim_hedge(ol_pace *pace, uint64_t silent, uint64_t elapsed, uint6
     if (elapsed < SHORTEST_STRAGGLE)
         return false;
     pthread_mutex_lock(&pace->lock);
-    bool is_granted = pace->hedge_allowance >= 1 && is_straggler(pace, silent, elapsed, bytes);
+    bool is_granted =
+        pace->hedge_credit >= REPLIES_PER_HEDGE && is_straggler(pace, silent, elapsed, bytes);
     if (is_granted)
-        pace->hedge_allowance -= 1;
+        pace->hedge_credit -= REPLIES_PER_HEDGE;
     pthread_mutex_unlock(&pace->lock);
     return is_granted;
 }

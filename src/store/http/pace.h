@@ -33,8 +33,9 @@ typedef struct ol_pace {
     double least;
     double most;
     atomic_uint window;
-    atomic_bool is_fast; /* the store is near, and its connections are quick */
-    atomic_bool is_full; /* work is waiting for the window; set by whoever schedules it */
+    atomic_bool is_fast;      /* the store is near, and its connections are quick */
+    atomic_bool is_full;      /* work is waiting for the window; set by whoever schedules it */
+    atomic_uint hedge_credit; /* in replies; lowered only under `lock` */
 
     pthread_mutex_t lock; /* guards the rest */
     double exact_window;
@@ -49,7 +50,6 @@ typedef struct ol_pace {
         OL_DISTANT
     } distance;
     unsigned cold_samples;
-    double hedge_allowance;
 } ol_pace;
 
 void ol_pace_init(ol_pace *pace, unsigned threads, unsigned least, unsigned most);

@@ -38,11 +38,6 @@ static void finish(ol_call *call, objlane_status status)
     call->hooks->done(call, status);
 }
 
-static void finish_cancelled(ol_call *call)
-{
-    finish(call, ol_fail(OBJLANE_ERR_CANCELLED, "cancelled"));
-}
-
 static void attempt(ol_call *call)
 {
     if (call->hooks->needs_no_more && call->hooks->needs_no_more(call)) {
@@ -168,7 +163,7 @@ static void watch(ol_call *call)
     }
     if (call->give_up_at != 0 && now >= call->give_up_at) {
         abandon_attempt(call);
-        finish_cancelled(call);
+        finish(call, ol_fail_cancelled());
     } else if (now - call->progressed_at >= call->timeout) {
         abandon_attempt(call);
         forgive_if_advanced(call);
@@ -390,7 +385,7 @@ void ol_call_cancel(ol_call *call, uint64_t grace)
         return;
     }
     ol_exchange_close(&call->exchange);
-    finish_cancelled(call);
+    finish(call, ol_fail_cancelled());
 }
 
 void ol_call_free(ol_call *call)
