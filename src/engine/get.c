@@ -15,7 +15,6 @@
 
 /* A fast connection is through this as quickly as a distant one is through the above. */
 #define LARGEST_FAST_PART (64 * OL_MIB)
-#define FAST_PARTS_PER_CONNECTION 4
 
 /* Reading through a gap this small costs less than another request. */
 #define LARGEST_GAP (256 * OL_KIB)
@@ -52,16 +51,13 @@ static uint64_t next_part_size(const ol_get *get)
         return operation->rdma_size;
     if (get->is_whole && !get->is_pinned && operation->plan.end <= LARGEST_PART)
         return operation->plan.end;
-    unsigned window = ol_scheduler_window(operation);
-    uint64_t share = ol_round_up(ol_plan_remaining(&operation->plan) / window, OL_MIB);
+    if (ol_plan_remaining(&operation->plan) <= SMALLEST_PART)
+        return SMALLEST_PART;
+    uint64_t share = ol_scheduler_bytes_waiting(operation) / ol_scheduler_window(operation);
     const ol_pace *pace = ol_scheduler_pace(operation);
-    if (!pace || !atomic_load(&pace->is_fast) || atomic_load(&operation->is_gated))
-        return ol_clamp(share, SMALLEST_PART, LARGEST_PART);
-    /* On fast connections, what a request costs the server matters more than an even finish. */
-    uint64_t smallest =
-        ol_round_up(operation->plan.bytes / window / FAST_PARTS_PER_CONNECTION, OL_MIB);
-    return ol_clamp(share, ol_clamp(smallest, SMALLEST_PART, LARGEST_FAST_PART / 2),
-                    LARGEST_FAST_PART);
+    bool is_fast = pace && atomic_load(&pace->is_fast) && !atomic_load(&operation->is_gated);
+    return ol_round_up(ol_clamp(share, SMALLEST_PART, is_fast ? LARGEST_FAST_PART : LARGEST_PART),
+                       OL_MIB);
 }
 
 static bool may_cut(const ol_get *get)

@@ -9,6 +9,9 @@
  * stalled, while no task ends. */
 #define REVIEW_INTERVAL (10 * OL_MILLISECOND)
 
+/* On a busy lane, small parts share a slot and the driver calls for it, but wait only so long. */
+#define LONGEST_UNSENT (500 * OL_MICROSECOND)
+
 struct ol_lane {
     unsigned index;
     ol_scheduler *scheduler; /* borrowed */
@@ -78,6 +81,9 @@ static void end_landed_tasks(ol_lane *lane, bool waits)
 {
     while (!ol_list_is_empty(&lane->landing)) {
         ol_task *task = task_of(lane->landing.next);
+        if (!waits && ol_now() > task->committed_at + LONGEST_UNSENT &&
+            task->ticket == ol_stager_ticket(lane->stager))
+            ol_stager_flush(lane->stager);
         if (!ol_stager_has_landed(lane->stager, task->ticket, waits))
             return;
         waits = false;
@@ -90,7 +96,8 @@ static void end_landed_tasks(ol_lane *lane, bool waits)
 void ol_task_end_after_landing(ol_task *task, objlane_status status)
 {
     ol_error_keep(&task->failure, status);
-    task->ticket = ol_stager_flush(task->lane->stager);
+    task->ticket = ol_stager_ticket(task->lane->stager);
+    task->committed_at = ol_now();
     ol_list_remove(&task->link);
     ol_list_append(&task->lane->landing, &task->link);
 }

@@ -180,6 +180,14 @@ static uint64_t deadline_after(int timeout_ms)
     return timeout_ms < 0 ? UINT64_MAX : ol_now() + (uint64_t)timeout_ms * OL_MILLISECOND;
 }
 
+static bool await_end(objlane_operation *operation, int timeout_ms)
+{
+    /* One that has ended needs the lock only to know that its callback has returned. */
+    if (atomic_load(&operation->has_ended))
+        return !operation->on_end || ol_scheduler_wait(operation, UINT64_MAX);
+    return timeout_ms != 0 && ol_scheduler_wait(operation, deadline_after(timeout_ms));
+}
+
 objlane_status objlane_wait(objlane_operation *operation, int timeout_ms, objlane_result *result)
 {
     objlane_status status = check_handle(operation);
@@ -187,8 +195,7 @@ objlane_status objlane_wait(objlane_operation *operation, int timeout_ms, objlan
         status = ol_sized_check(result, "objlane_result");
     if (status != OBJLANE_OK)
         return status;
-    if ((timeout_ms == 0 && !atomic_load(&operation->has_ended)) ||
-        !ol_scheduler_wait(operation, deadline_after(timeout_ms)))
+    if (!await_end(operation, timeout_ms))
         return OBJLANE_PENDING;
     ol_sized_write(result, &operation->result, sizeof operation->result);
     return ol_error_raise(&operation->failure);

@@ -51,8 +51,10 @@ struct ol_task {
     ol_lane *lane;
     ol_link link; /* in a list of its lane or, between runs, of its operation */
     bool was_stopped;
-    ol_error failure; /* kept while its copies land */
+    /* While its copies land. */
+    ol_error failure;
     uint64_t ticket;
+    uint64_t committed_at;
 };
 
 typedef struct ol_operation_kind {

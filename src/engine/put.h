@@ -65,6 +65,7 @@ typedef struct ol_put_task {
     bool has_trailer;
 
     ol_reader reader;
+    ol_timer fetching; /* runs before the request is made */
     uint64_t checksum; /* of the bytes read so far */
     uint64_t bytes_read;
     uint64_t reported_bytes;

@@ -238,6 +238,33 @@ static objlane_status prepare_request(ol_put_task *task)
     return OBJLANE_OK;
 }
 
+static void send_request(ol_put_task *task)
+{
+    objlane_status status = prepare_request(task);
+    if (status == OBJLANE_OK)
+        ol_call_start(&task->call, ol_lane_connections(task->task.lane));
+    else
+        end_task(&task->call, status);
+}
+
+static void on_fetched(ol_timer *timer)
+{
+    send_request(OL_CONTAINER_OF(timer, ol_put_task, fetching));
+}
+
+/* The lane has a turn of other work while the first bytes come from the GPU. */
+static void fetch_first(ol_put_task *task)
+{
+    ol_put_task_rewind(task);
+    objlane_status status = ol_reader_read_ahead(&task->reader);
+    if (status != OBJLANE_OK)
+        end_task(&task->call, status);
+    else if (task->reader.queued > 0)
+        ol_timer_set(ol_connections_loop(ol_lane_connections(task->task.lane)), &task->fetching, 0);
+    else
+        send_request(task);
+}
+
 static void start(ol_task *base)
 {
     static const ol_call_hooks with_body = {
@@ -248,11 +275,12 @@ static void start(ol_task *base)
     bool has_body = task->stage == OL_STAGE_PARTS || task->stage == OL_STAGE_SINGLE;
     ol_call_init(&task->call, has_body ? &with_body : &without_body, operation->client->remote,
                  operation->target, "HEAD");
-    objlane_status status = prepare_request(task);
-    if (status == OBJLANE_OK)
-        ol_call_start(&task->call, ol_lane_connections(base->lane));
+    task->fetching.fire = on_fetched;
+    ol_list_init(&task->fetching.link);
+    if (has_body)
+        fetch_first(task);
     else
-        end_task(&task->call, status);
+        send_request(task);
 }
 
 static void stop(ol_task *base)
@@ -260,6 +288,7 @@ static void stop(ol_task *base)
     ol_put_task *task = (ol_put_task *)base;
     bool changes_store = task->stage == OL_STAGE_BEGIN || task->stage == OL_STAGE_COMMIT ||
                          task->stage == OL_STAGE_SINGLE;
+    ol_timer_clear(&task->fetching);
     if (task->stage != OL_STAGE_ABORT)
         ol_call_cancel(&task->call, changes_store ? CANCEL_GRACE : 0);
 }

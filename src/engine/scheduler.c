@@ -162,6 +162,20 @@ unsigned ol_scheduler_window(const objlane_operation *operation)
     return atomic_load_explicit(&queue_of(operation)->pace.window, memory_order_relaxed);
 }
 
+uint64_t ol_scheduler_bytes_waiting(const objlane_operation *operation)
+{
+    uint64_t total = ol_plan_remaining(&operation->plan);
+    unsigned seen = 0;
+    OL_LIST_EACH (link, &queue_of(operation)->operations) {
+        const objlane_operation *other = OL_CONTAINER_OF(link, objlane_operation, queue_link);
+        if (other != operation && ol_plan_has_more(&other->plan))
+            total += ol_plan_remaining(&other->plan);
+        if (++seen == SHARING_OPERATIONS)
+            break;
+    }
+    return total;
+}
+
 _Atomic uint64_t *ol_scheduler_holding_room(ol_scheduler *scheduler)
 {
     return &scheduler->holding_room;

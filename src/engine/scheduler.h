@@ -55,6 +55,9 @@ void ol_scheduler_fail(objlane_operation *operation, objlane_status status);
 /* How many tasks of the operation's queue may run at once. */
 unsigned ol_scheduler_window(const objlane_operation *operation);
 
+/* About how many bytes the operations that share that window have yet to ask for. */
+uint64_t ol_scheduler_bytes_waiting(const objlane_operation *operation);
+
 /* Host memory that gets may still claim for bytes that arrive before their stream is ready. It
  * may be given back without the lock. */
 _Atomic uint64_t *ol_scheduler_holding_room(ol_scheduler *scheduler);

@@ -7,7 +7,7 @@
 
 void ol_reader_open(ol_reader *reader, ol_slots *slots, const ol_cursor *range)
 {
-    *reader = (ol_reader){.slots = slots, .cursor = *range};
+    *reader = (ol_reader){.slots = slots, .range = *range, .cursor = *range};
     slots->readers++;
 }
 
@@ -123,7 +123,7 @@ objlane_status ol_reader_read(ol_reader *reader, const char **data, size_t *leng
 objlane_status ol_reader_checksum(ol_reader *reader, objlane_checksum kind,
                                   const atomic_bool *is_stopping, uint64_t *crc)
 {
-    ol_cursor range = reader->cursor;
+    ol_cursor range = reader->range;
     uint64_t left = range.end - range.position;
     objlane_status status = ol_reader_read_ahead(reader);
     if (status == OBJLANE_OK && reader->queued > 0 && reader->queue[0].length == left) {

@@ -1,8 +1,13 @@
 #include "memory/slots.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 
 #include "base/error.h"
+#include "base/util.h"
+
+#define HUGE_PAGE (2 * OL_MIB)
 
 typedef struct ol_channel {
     CUstream stream;
@@ -23,6 +28,18 @@ static void close_channel(const ol_channel *channel)
         (void)ol_cuda.cuStreamDestroy(channel->stream);
 }
 
+static size_t mapping_size(const ol_slots *slots)
+{
+    return slots->count * slots->size + HUGE_PAGE;
+}
+
+static void unmap(ol_slots *slots)
+{
+    if (slots->mapping)
+        (void)munmap(slots->mapping, mapping_size(slots));
+    slots->mapping = NULL;
+}
+
 void ol_slots_free(ol_slots *slots)
 {
     for (int device = 0; device < OL_MAX_DEVICES; device++) {
@@ -33,9 +50,11 @@ void ol_slots_free(ol_slots *slots)
         free(slots->channels[device]);
     }
     if (slots->each[0].memory && ol_device_enter(slots->pinning_device) == OBJLANE_OK) {
-        (void)ol_cuda.cuMemFreeHost(slots->each[0].memory);
+        (void)(slots->mapping ? ol_cuda.cuMemHostUnregister
+                              : ol_cuda.cuMemFreeHost)(slots->each[0].memory);
         ol_device_leave();
     }
+    unmap(slots);
 }
 
 /* In the device's context, like the next. */
@@ -56,13 +75,34 @@ static objlane_status open_channel(ol_slots *slots, int device)
     return OBJLANE_OK;
 }
 
+/* The driver allocates for one thread at a time. Threads that bring their own pages, huge ones if
+ * they can, are all ready in a third of that time. NULL where the system does not allow it. */
+static void *pin_own_pages(ol_slots *slots, size_t bytes)
+{
+    char *mapping =
+        mmap(NULL, mapping_size(slots), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
+        return NULL;
+    slots->mapping = mapping;
+    char *memory = mapping + (HUGE_PAGE - (uintptr_t)mapping % HUGE_PAGE) % HUGE_PAGE;
+    (void)madvise(memory, bytes, MADV_HUGEPAGE);
+    /* Sharing them with a child would move the parent's away from where the GPU reads. */
+    if (madvise(memory, bytes, MADV_DONTFORK) == 0 &&
+        ol_cuda.cuMemHostRegister(memset(memory, 0, bytes), bytes, CU_MEMHOSTREGISTER_PORTABLE) ==
+            CUDA_SUCCESS)
+        return memory;
+    unmap(slots);
+    return NULL;
+}
+
 static objlane_status pin(ol_slots *slots, int device)
 {
-    void *memory = NULL;
     size_t bytes = slots->count * slots->size;
+    void *memory = pin_own_pages(slots, bytes);
     objlane_status status =
-        ol_cuda_check(ol_cuda.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE),
-                      "cannot pin memory for staging");
+        memory ? OBJLANE_OK
+               : ol_cuda_check(ol_cuda.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE),
+                               "cannot pin memory for staging");
     if (status != OBJLANE_OK)
         return status;
     for (size_t i = 0; i < slots->count; i++)

@@ -22,6 +22,7 @@ typedef struct ol_slots {
     size_t count;
     size_t size;
     ol_slot each[OL_MOST_SLOTS]; /* the first owns the memory of all */
+    char *mapping;               /* owned; holds that memory, unless the driver allocated it */
     size_t readers;
     int pinning_device;
     struct ol_channel *channels[OL_MAX_DEVICES]; /* owned */

@@ -114,20 +114,31 @@ static bool has_open_slot(const ol_stager *stager)
     return stager->sent - stager->landed < INBOUND_SLOTS;
 }
 
-uint64_t ol_stager_flush(ol_stager *stager)
+static bool has_unsent(const ol_stager *stager)
+{
+    return has_open_slot(stager) && stager->batches[stager->sent % INBOUND_SLOTS].count > 0;
+}
+
+uint64_t ol_stager_ticket(const ol_stager *stager)
+{
+    return stager->sent + has_unsent(stager);
+}
+
+void ol_stager_flush(ol_stager *stager)
 {
     size_t turn = stager->sent % INBOUND_SLOTS;
     const batch *filled = &stager->batches[turn];
-    if (has_open_slot(stager) && filled->count > 0) {
+    if (has_unsent(stager)) {
         fail_batch(filled, send_batch(stager, &stager->inbound.each[turn], filled));
         stager->sent++;
     }
-    return stager->sent;
 }
 
 bool ol_stager_has_landed(ol_stager *stager, uint64_t ticket, bool waits)
 {
-    while (stager->landed < ticket && land_oldest(stager, waits)) {
+    if (waits && ticket > stager->sent)
+        ol_stager_flush(stager);
+    while (stager->landed < ticket && ticket <= stager->sent && land_oldest(stager, waits)) {
     }
     return stager->landed >= ticket;
 }

@@ -33,10 +33,13 @@ objlane_status ol_stager_reserve(ol_stager *stager, int device, char **room, siz
  * kept in *failure, which must last until they have landed. */
 void ol_stager_commit(ol_stager *stager, const ol_cursor *place, size_t length, ol_error *failure);
 
-/* Starts copying whatever has been committed, and returns a ticket for all of it. */
-uint64_t ol_stager_flush(ol_stager *stager);
+/* A ticket for all that has been committed. */
+uint64_t ol_stager_ticket(const ol_stager *stager);
 
-/* Whether the ticket's copies are over. With `waits`, it returns once they are. */
+/* Starts copying whatever has been committed. A full slot does that by itself. */
+void ol_stager_flush(ol_stager *stager);
+
+/* Whether the ticket's copies are over. With `waits`, it starts them and returns once they are. */
 bool ol_stager_has_landed(ol_stager *stager, uint64_t ticket, bool waits);
 
 #endif

@@ -223,11 +223,26 @@ TEST(a_hundred_tensors_survive_the_smallest_pool_and_slow_copies)
     }
 }
 
+TEST(slots_come_from_the_driver_where_it_pins_no_other_pages)
+{
+    need_standin();
+    const size_t size = 3 * OL_MIB;
+    char *device = new_memory(DEVICE, size);
+    char *bytes = filled(1, size);
+    reopen((objlane_options){0});
+    const char *url = new_object(0, "unregistered", bytes, size);
+    control.standin_fail("cuMemHostRegister_v2", 0, UINT32_MAX, CUDA_ERROR_NOT_SUPPORTED);
+    assert_ok(join(start_get(url, device, size, PLAIN)));
+    control.standin_fail("", 0, 0, 0);
+    assert_holds(device, bytes, size);
+}
+
 TEST(a_driver_failure_fails_the_transfer_and_stores_nothing)
 {
     need_standin();
     const size_t size = 3 * OL_MIB;
-    const char *const symbols[] = {"cuMemHostAlloc", "cuStreamCreate", "cuEventRecord", NULL};
+    const char *const symbols[] = {"cuMemHostRegister_v2 cuMemHostAlloc", "cuStreamCreate",
+                                   "cuEventRecord", NULL};
     char *device = new_pattern(DEVICE, size, 1);
     char *old = filled(1, size);
     for (size_t i = 0; i < 2 * STORE_COUNT * OL_COUNT_OF(symbols); i++) {
@@ -284,5 +299,6 @@ GROUP(transfers, ENTRY(objects_reach_the_gpu_and_go_back),
       ENTRY(a_transfer_behind_a_held_stream_can_be_cancelled),
       ENTRY(a_stream_may_let_go_in_the_middle_of_a_large_body),
       ENTRY(a_hundred_tensors_survive_the_smallest_pool_and_slow_copies),
+      ENTRY(slots_come_from_the_driver_where_it_pins_no_other_pages),
       ENTRY(a_driver_failure_fails_the_transfer_and_stores_nothing),
       ENTRY(an_object_may_be_larger_than_4_gib));

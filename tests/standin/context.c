@@ -41,11 +41,17 @@ void standin_abort(const char *complaint)
 void standin_fail(const char *symbol, unsigned skip, unsigned times, unsigned result)
 {
     pthread_mutex_lock(&rule_lock);
-    (void)snprintf(rule.symbol, sizeof rule.symbol, "%s", symbol);
+    (void)snprintf(rule.symbol, sizeof rule.symbol, " %s ", symbol);
     rule.skip = skip;
     rule.times = times;
     rule.result = result;
     pthread_mutex_unlock(&rule_lock);
+}
+
+static bool is_named(const char *symbol)
+{
+    const char *found = strstr(rule.symbol, symbol);
+    return found && found[-1] == ' ' && found[strlen(symbol)] == ' ';
 }
 
 unsigned standin_note_call(const char *symbol)
@@ -57,7 +63,7 @@ unsigned standin_note_call(const char *symbol)
         i++;
     calls[i].symbol = symbol;
     calls[i].count++;
-    if (rule.times > 0 && strcmp(rule.symbol, symbol) == 0) {
+    if (rule.times > 0 && is_named(symbol)) {
         result = rule.skip > 0 ? 0 : rule.result;
         *(rule.skip > 0 ? &rule.skip : &rule.times) -= 1;
     }
@@ -156,7 +162,7 @@ static void read_environment(void)
     if (microseconds)
         standin_set_delay(strtoul(microseconds, NULL, 10));
     if (failure && strchr(failure, ':')) {
-        char symbol[sizeof rule.symbol];
+        char symbol[sizeof rule.symbol / 2];
         (void)snprintf(symbol, sizeof symbol, "%.*s", (int)strcspn(failure, ":"), failure);
         standin_fail(symbol, (unsigned)strtoul(strchr(failure, ':') + 1, NULL, 10), UINT32_MAX,
                      (unsigned)strtoul(strrchr(failure, ':') + 1, NULL, 10));

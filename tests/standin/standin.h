@@ -17,8 +17,8 @@
  * and runs until words[0] is set, or else sets words[1] when the time is up. */
 #define STANDIN_HOLD_KERNEL "hold"
 
-/* After `skip` more calls of the symbol, the next `times` return `result`. One rule holds at a
- * time, and it covers GDRCopy's symbols too. */
+/* After `skip` more calls of the symbol, or of several with spaces between, the next `times` return
+ * `result`. One rule holds at a time, and it covers GDRCopy's symbols too. */
 void standin_fail(const char *symbol, unsigned skip, unsigned times, unsigned result);
 
 /* Counts a call, and gives the result that standin_fail() asks for, or 0. */

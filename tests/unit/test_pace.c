@@ -117,12 +117,40 @@ static void only_stragglers_are_hedged_and_one_in_twenty_at_most(void **state)
     ol_pace_destroy(&pace);
 }
 
+static void a_steady_store_is_given_less_time_than_an_erratic_one(void **state)
+{
+    (void)state;
+    const uint64_t silence = 70 * OL_MILLISECOND;
+    ol_pace pace;
+    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    run(&pace, &cloud, 200);
+    assert_false(ol_pace_claim_hedge(&pace, 2 * cloud.latency, 2 * cloud.latency, 0));
+    assert_true(ol_pace_claim_hedge(&pace, silence, silence, 0));
+    for (uint64_t i = 0; i < 100; i++)
+        run(&pace, &(network){(15 + i % 2 * 20) * OL_MILLISECOND, 0.09, 50}, 1);
+    assert_false(ol_pace_claim_hedge(&pace, silence, silence, 0));
+    ol_pace_destroy(&pace);
+}
+
+static void a_crowded_store_turns_out_near_at_its_first_quick_reply(void **state)
+{
+    (void)state;
+    ol_pace pace;
+    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    run(&pace, &cloud, 200);
+    run(&pace, &(network){OL_MILLISECOND, 0.5, 12}, 1);
+    assert_int_equal(pace.window, LEAST);
+    ol_pace_destroy(&pace);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_window_suits_the_link),
         cmocka_unit_test(a_slow_first_round_does_not_crowd_a_near_store),
         cmocka_unit_test(a_late_reply_marks_a_store_distant_only_if_its_bytes_are_slow_too),
+        cmocka_unit_test(a_steady_store_is_given_less_time_than_an_erratic_one),
+        cmocka_unit_test(a_crowded_store_turns_out_near_at_its_first_quick_reply),
         cmocka_unit_test(throttling_halves_the_window_once_for_each_burst),
         cmocka_unit_test(only_stragglers_are_hedged_and_one_in_twenty_at_most),
     };

@@ -14,7 +14,7 @@
 #define LONGEST_IDLE (60 * OL_SECOND)
 
 /* A slow connection wakes its thread only for this much, so reads and GPU copies stay large. */
-#define HIGHEST_LOW_WATER OL_MIB
+#define HIGHEST_LOW_WATER (512 * OL_KIB)
 
 /* TLS may hold this much of a record that it cannot pass on yet, and so may a proxy's. */
 #define HELD_BY_TLS (64 * OL_KIB)

@@ -4,6 +4,7 @@
 #include "base/util.h"
 
 #define DISTANT_LATENCY (15 * OL_MILLISECOND)
+#define NEAR_LATENCY (4 * OL_MILLISECOND)
 #define DISTANT_WINDOW 128.0
 #define FORGET_AFTER (5 * OL_SECOND)
 #define CAUTION_AFTER_THROTTLING (10 * OL_SECOND)
@@ -20,11 +21,14 @@
 #define WORK_PER_REQUEST 80000.0
 #define WORK_PER_BYTE 0.45
 
+/* Small requests to a near store are mostly system calls, which a thread makes cheaply in runs. */
+#define SMALL_REQUEST_FACTOR 2.0
+
 #define ROOMY_SLOWDOWN 1.5
 #define CROWDED_SLOWDOWN 3.0
 
 #define STRAGGLER_FACTOR 4.0
-#define SHORTEST_STRAGGLE (100 * OL_MILLISECOND)
+#define SHORTEST_STRAGGLE (50 * OL_MILLISECOND)
 
 enum {
     SETTLED_SAMPLES = 8,
@@ -67,6 +71,9 @@ static void add_to_mean(ol_pace_mean *mean, double sample)
     /* One stalled request must not make the next stall look normal. */
     if (mean->samples > SETTLED_SAMPLES)
         sample = lower(sample, STRAGGLER_FACTOR * mean->value + 1);
+    if (mean->samples > 1)
+        mean->deviation +=
+            (higher(sample - mean->value, mean->value - sample) - mean->deviation) / mean->samples;
     mean->value += (sample - mean->value) / mean->samples;
     mean->best = mean->samples <= SETTLED_SAMPLES ? mean->value : lower(mean->best, mean->value);
 }
@@ -123,13 +130,15 @@ static void adjust_window(ol_pace *pace, const ol_pace_sample *sample, uint64_t 
     double slowdown = lower((double)sample->duration / ideal, 2 * CROWDED_SLOWDOWN);
     pace->slowdown += (slowdown - pace->slowdown) / (2 * SETTLED_SAMPLES);
     double work = WORK_PER_REQUEST + WORK_PER_BYTE * (double)sample->bytes;
+    bool is_small = pace->distance == OL_NEAR && sample->bytes < OL_RATE_SAMPLE_BYTES;
+    double least = lower(pace->least * (is_small ? SMALL_REQUEST_FACTOR : 1), pace->most);
     /* A whole number for each thread, or some would carry twice what the others do. */
-    double enough = higher(pace->threads * (unsigned)lower(ideal / work, pace->most), pace->least);
+    double enough = higher(pace->threads * (unsigned)lower(ideal / work, pace->most), least);
 
     double window = pace->exact_window;
-    bool has_room = pace->slowdown < ROOMY_SLOWDOWN || window < pace->least;
-    if (window > enough || pace->slowdown > CROWDED_SLOWDOWN)
-        set_window(pace, higher(window - 1, lower(window, pace->least)));
+    bool has_room = pace->slowdown < ROOMY_SLOWDOWN || window < least;
+    if (window > enough || (pace->slowdown > CROWDED_SLOWDOWN && window >= least))
+        set_window(pace, higher(window - 1, lower(window, least)));
     else if (has_room && atomic_load_explicit(&pace->is_full, memory_order_relaxed))
         set_window(pace, lower(window + (is_cautious(pace, now) ? 1 / window : 2), enough));
 }
@@ -159,7 +168,10 @@ void ol_pace_learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
 {
     pthread_mutex_lock(&pace->lock);
     /* After an idle spell the next job may be on another link. */
-    if (pace->last_sample_at != 0 && now > pace->last_sample_at + sample->duration + FORGET_AFTER)
+    bool was_idle =
+        pace->last_sample_at != 0 && now > pace->last_sample_at + sample->duration + FORGET_AFTER;
+    /* A near store that is crowded looks just like a distant one, until it has a quiet moment. */
+    if (was_idle || (pace->distance == OL_DISTANT && sample->latency < NEAR_LATENCY))
         forget(pace);
     pace->last_sample_at = now;
     judge_distance(pace, sample);
@@ -188,9 +200,13 @@ static bool is_straggler(const ol_pace *pace, uint64_t silent, uint64_t elapsed,
 {
     if (pace->latency.samples < SETTLED_SAMPLES)
         return false;
-    double patience = higher(STRAGGLER_FACTOR * pace->latency.value, SHORTEST_STRAGGLE);
+    /* A steady store is given less time than an erratic one. */
+    double patience = higher(2 * pace->latency.value + STRAGGLER_FACTOR * pace->latency.deviation,
+                             SHORTEST_STRAGGLE);
     double usual = pace->time_per_byte.value;
-    if ((double)silent > patience + STRAGGLER_FACTOR * usual * OL_RATE_SAMPLE_BYTES / 4)
+    /* A body shows its progress in steps. */
+    double step = bytes == 0 ? 0 : STRAGGLER_FACTOR * usual * OL_RATE_SAMPLE_BYTES / 4;
+    if ((double)silent > patience + step)
         return true;
     return pace->time_per_byte.samples >= SETTLED_SAMPLES &&
            (double)elapsed > 2 * patience + STRAGGLER_FACTOR * usual * (double)bytes;

@@ -21,9 +21,10 @@ typedef struct ol_pace_sample {
     uint64_t bytes;
 } ol_pace_sample;
 
-/* A running mean, and the lowest that it has been. */
+/* A running mean, how far samples are from it on average, and the lowest that it has been. */
 typedef struct ol_pace_mean {
     double value;
+    double deviation;
     double best;
     unsigned samples;
 } ol_pace_mean;

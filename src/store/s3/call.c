@@ -9,7 +9,7 @@
 
 #define DEFAULT_REPLY_LIMIT OL_MIB
 #define ERROR_BODY_LIMIT (64 * OL_KIB)
-#define WATCH_INTERVAL (20 * OL_MILLISECOND)
+#define WATCH_INTERVAL (10 * OL_MILLISECOND)
 #define CREDENTIALS_POLL (2 * OL_MILLISECOND)
 #define FIRST_BACKOFF (25 * OL_MILLISECOND)
 #define LONGEST_BACKOFF (2 * OL_SECOND)
@@ -18,6 +18,7 @@
 enum {
     BRIEF_ATTEMPTS = 3,
     MOST_STALLS = 2,
+    MOST_HEDGES = 2,
     MOST_CORRECTIONS = 5,
     MOST_REDIRECTS = 10
 };
@@ -148,9 +149,10 @@ static void teach_pace_early(ol_call *call, uint64_t now)
 
 static bool should_hedge(ol_call *call, uint64_t now)
 {
-    return call->may_hedge && call->pace &&
+    return call->may_hedge && call->hedges < MOST_HEDGES && call->pace &&
            ol_pace_claim_hedge(call->pace, now - call->progressed_at,
-                               now - call->exchange.started_at, call->progress);
+                               now - call->exchange.started_at,
+                               call->exchange.body_sent + call->exchange.body_received);
 }
 
 static void watch(ol_call *call)
@@ -159,7 +161,9 @@ static void watch(ol_call *call)
     uint64_t progress = ol_exchange_progress(&call->exchange);
     if (progress != call->progress) {
         call->progress = progress;
-        call->progressed_at = now;
+        /* Until a reply begins, the last progress was the sending. */
+        call->progressed_at =
+            ol_exchange_was_answered(&call->exchange) ? now : call->exchange.sent_at;
     }
     if (call->give_up_at != 0 && now >= call->give_up_at) {
         abandon_attempt(call);
@@ -174,7 +178,7 @@ static void watch(ol_call *call)
         /* The straggler's connection is closed first, so it can never write again. */
         abandon_attempt(call);
         ol_count(&call->remote->counters->hedges, 1);
-        call->may_hedge = false;
+        call->hedges++;
         attempt(call);
     } else {
         teach_pace_early(call, now);

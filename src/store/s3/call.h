@@ -72,6 +72,7 @@ struct ol_call {
     int64_t clock_offset;
     unsigned failures;
     unsigned stalls;
+    unsigned hedges;
     unsigned corrections;
     unsigned redirects; /* that led an http(s) URL to `location`, since the last failure */
     ol_text location;

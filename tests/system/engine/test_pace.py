@@ -65,6 +65,14 @@ def test_a_straggling_part_is_sent_again(server, driver, stop):
     assert (server.get("key"), server.store.uploads) == (data, {})
 
 
+def test_a_hedge_that_straggles_is_hedged_too(server, driver):
+    url, gate = server.put("key", DATA), faults.Gate()
+    client = driver.open(timeout_ms=NEVER_MS, max_connections=1)
+    read_parts(client, url).wait()
+    server.on("GetObject", gate.before, times=2)
+    assert client.get(url, [(1, KIB)]).memory.holds(DATA)
+
+
 def test_a_single_put_is_never_hedged(server, client):
     """The first attempt could land after a later put of the same key."""
     gate = faults.Gate()
