@@ -16,6 +16,7 @@ from .processes import Aws, Forked, Workers
 
 LEAST_TRIED = 3  # of a peer's tunings, however long they take
 LEAST_STALLED_RUNS = 3
+WARMING_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,13 @@ class Contest:
             self.row.sweep.append({"name": peer.name, "settings": settings, "gb_per_s": rate})
             best = max(best, (rate, settings), key=lambda pair: pair[0])
         return best[1]
+
+    def warm_origin(self) -> None:
+        """Pages that were just written are slower for their first few reads, whoever makes them."""
+        runner = Runner(Peer("objlane", "Objlane", {}), lambda: self._contender("Objlane"))
+        with contextlib.closing(runner), contextlib.suppress(BenchError, OSError):
+            for task in (self.course.full, self.course.sweep) * WARMING_RUNS:
+                runner.run(task, {})
 
     def enter_objlane(self) -> None:
         """On the cloud-like origin each run has a new client, which has learned nothing."""

@@ -67,6 +67,8 @@ def hold(bench: Bench, course: Course) -> None:
     contest = Contest(
         bench.plan, bench.row, course, workers_of(bench.origins), bench.origins.folder
     )
+    if course.job.verb == "get":
+        contest.warm_origin()
     contest.enter_objlane()
     if course.shape != "model":
         from_c = Objlane(bench.plan, course.job)

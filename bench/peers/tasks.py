@@ -6,15 +6,16 @@ the benchmark's data.
 
 import itertools
 import json
+import math
 import random
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from driver.model import KIB, MIB
+from driver.model import GIB, KIB, MIB
 
 SHARDS = 4
-HEADER_BYTES = 64 * KIB
+BYTES_PER_HEADER_ROW = 2 * GIB  # a header is padded to whole rows, and one holds this much
 INDEX = "model.safetensors.index.json"
 # A layer of Llama 3 8B, in bytes.
 LAYER = (8 * KIB, 32 * MIB, 8 * MIB, 8 * MIB, 32 * MIB, 8 * KIB, 112 * MIB, 112 * MIB, 112 * MIB)
@@ -55,7 +56,7 @@ def shard_header(shard: Piece) -> bytes:
         shape = [size // ROW_BYTES, ROW_BYTES // 2]
         entries[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, start + size]}
         start += size
-    room = HEADER_BYTES - 8
+    room = shard.offset - 8
     return room.to_bytes(8, "little") + json.dumps(entries).encode().ljust(room)
 
 
@@ -66,9 +67,9 @@ def model_index(shards: list[Piece]) -> str:
 
 def model_shards(prefix: str, shard_size: int) -> list[Piece]:
     """Each shard is a stretch of the benchmark's data, whose start has given way to a header."""
-    length = shard_size - HEADER_BYTES
+    header = math.ceil(shard_size / BYTES_PER_HEADER_ROW) * ROW_BYTES
     return [
-        Piece(f"{prefix}/{n}.safetensors", HEADER_BYTES, length, n * shard_size + HEADER_BYTES)
+        Piece(f"{prefix}/{n}.safetensors", header, shard_size - header, n * shard_size + header)
         for n in range(SHARDS)
     ]
 
