@@ -17,7 +17,7 @@ from .contest import Contest, Course
 from .processes import Workers
 
 SWEEP_SHARE = 4  # settings are tried on a job so many times smaller
-SERIAL_SHARE = 64  # the same, for one request at a time to the cloud-like origin
+SERIAL_SHARE = 64  # the same, for one request at a time where requests stall
 
 
 @functools.cache
@@ -104,7 +104,9 @@ def move_many(bench: Bench, shape: str, job: Job, pieces: list[tasks.Piece]) -> 
     full = tasks.write_task(stem.with_suffix(".full"), pieces)
     sweep = tasks.write_task(stem.with_suffix(".sweep"), few)
     if job.verb == "get":
-        hold(bench, Course(shape, "small", job, full, sweep, sweep))
+        fewest = pieces[: max(len(pieces) // SERIAL_SHARE, 1)] if shape == "ranges" else few
+        serial = tasks.write_task(stem.with_suffix(".serial"), fewest)
+        hold(bench, Course(shape, "small", job, full, sweep, serial))
         return
     source = bench.origins.small.replace("data", "check")
     check = tasks.write_task(stem, tasks.small_objects(source, SMALL_SIZE, len(few)))
