@@ -18,6 +18,7 @@ CLOUD = {"rate": 90_000_000, "latency_ms": 25, "stall_every": 200, "stall_ms": 2
 
 # As in S3, a checksum is sent on request and for whole objects only. The kernel deals connections
 # out to workers by hash, so spare workers keep two from sharing one while a core is idle.
+# tcp_nopush stays off: with it, small ranges wait 40 ms for clients that delay acknowledgements.
 NGINX_CONFIGURATION = """
 {user}
 daemon off;
@@ -27,7 +28,6 @@ events {{ worker_connections 2048; }}
 http {{
     access_log off;
     sendfile on;
-    tcp_nopush on;
     keepalive_requests 1000000000;
     client_body_temp_path spool; proxy_temp_path spool; fastcgi_temp_path spool;
     uwsgi_temp_path spool; scgi_temp_path spool;

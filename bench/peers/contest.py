@@ -17,6 +17,7 @@ from .processes import Aws, Forked, Workers
 LEAST_TRIED = 3  # of a peer's tunings, however long they take
 LEAST_STALLED_RUNS = 3
 WARMING_RUNS = 3
+OBJLANE = Peer("objlane", "Objlane", {})
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Contest:
         self.course = course
         self.workers = workers
         self.folder = folder
+        self.entrants: list[tuple[Peer, Measurement]] = []  # the peers that ran the whole job
 
     def _contender(self, loader: str) -> Contender:
         job, plan = self.course.job, self.plan
@@ -111,6 +113,8 @@ class Contest:
                 if checked_bytes(self.course.job.endpoint) - before < sent:
                     raise BenchError("the server did not receive every byte")
             self.row.measurements.append(each)
+            if runner.peer is not OBJLANE and task == self.course.full:
+                self.entrants.append((runner.peer, each))
         except (BenchError, OSError) as error:
             self._note_failure(name, error)
 
@@ -135,23 +139,41 @@ class Contest:
             best = max(best, (rate, settings), key=lambda pair: pair[0])
         return best[1]
 
+    def _runner(self, peer: Peer) -> contextlib.closing[Runner]:
+        return contextlib.closing(Runner(peer, lambda: self._contender(peer.loader)))
+
     def warm_origin(self) -> None:
         """Pages that were just written are slower for their first few reads, whoever makes them."""
-        runner = Runner(Peer("objlane", "Objlane", {}), lambda: self._contender("Objlane"))
-        with contextlib.closing(runner), contextlib.suppress(BenchError, OSError):
+        with self._runner(OBJLANE) as runner, contextlib.suppress(BenchError, OSError):
             for task in (self.course.full, self.course.sweep) * WARMING_RUNS:
                 runner.run(task, {})
 
     def enter_objlane(self) -> None:
         """On the cloud-like origin each run has a new client, which has learned nothing."""
-        runner = Runner(Peer("objlane", "Objlane", {}), lambda: self._contender("Objlane"))
-        with contextlib.closing(runner):
+        with self._runner(OBJLANE) as runner:
             self._measure(runner, "objlane", self.course.full, {}, anew=self.course.kind == "cloud")
+
+    def hold_final(self) -> None:
+        """Measures objlane and the fastest peer anew, in turns, as a machine's speed drifts."""
+        ours = next((each for each in self.row.measurements if each.name == OBJLANE.name), None)
+        if not ours or not self.entrants or self.course.kind == "cloud":
+            return
+        peer, theirs = max(self.entrants, key=lambda entrant: entrant[1].rate)
+        task = self.course.full
+        try:
+            with self._runner(OBJLANE) as objlane, self._runner(peer) as rival:
+                turns = [
+                    (objlane.run(task, {}), rival.run(task, theirs.settings))
+                    for _ in range(1 + self.plan.runs)
+                ]
+            ours.samples, theirs.samples = map(list, zip(*turns[1:], strict=True))
+        except (BenchError, OSError) as error:
+            self._note_failure(f"the final with {theirs.name}", error)
 
     def enter(self, peer: Peer) -> None:
         course = self.course
         began = time.monotonic()
-        with contextlib.closing(Runner(peer, lambda: self._contender(peer.loader))) as runner:
+        with self._runner(peer) as runner:
             try:
                 full = course.sweep if peer.is_slow else course.full
                 task = course.serial if peer.is_serial else full

@@ -82,6 +82,7 @@ def hold(bench: Bench, course: Course) -> None:
         if is_able and (not bench.plan.peers or peer.name.lower().startswith(bench.plan.peers)):
             contest.enter(peer)
             bench.save()
+    contest.hold_final()
     most = max((each.median("bytes") for each in bench.row.measurements), default=0)
     for each in bench.row.measurements:
         if each.median("bytes") < most / 2:
