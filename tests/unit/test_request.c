@@ -12,7 +12,7 @@
 
 #define HEAD(target, host, more)                                                        \
     "GET " target " HTTP/1.1\r\nhost: " host "\r\nuser-agent: objlane/" OBJLANE_VERSION \
-    "\r\n" more "\r\n"
+    "\r\naccept: */*\r\n" more "\r\n"
 
 static void urls_and_proxies_make_the_head(void **state)
 {
@@ -30,6 +30,7 @@ static void urls_and_proxies_make_the_head(void **state)
          HEAD("/a@b", "h", "authorization: Basic bWU6cEBzcw==\r\n")},
         {"http://me@h/", "", "http://h", HEAD("/", "h", "authorization: Basic bWU6\r\n")},
         {"http://h/a", "p:3128", "http://h", HEAD("http://h/a", "h", "")},
+        {"http://h/a", "socksbox:3128", "http://h", HEAD("http://h/a", "h", "")},
         {"http://h/a", "me:1%@p:3128", "http://h",
          HEAD("http://h/a", "h", "proxy-authorization: Basic bWU6MSU=\r\n")},
         {"https://h/a", "http://me:pw@p", "https://h", HEAD("/a", "h", "")},
@@ -55,6 +56,11 @@ static void redirects_lead_only_to_the_web_and_leave_passwords_at_home(void **st
         {"c?d", "https://me:pw@h/a/c?d"},
         {"/c", "https://me:pw@h/c"},
         {"../c", "https://me:pw@h/c"},
+        {"https://h/c", "https://me:pw@h/c"},
+        {"https://h:443/c", "https://me:pw@h:443/c"},
+        {"https://you:other@h/c", "https://you:other@h/c"},
+        {"https://h:8443/c", "https://h:8443/c"},
+        {"http://h/c", "http://h/c"},
         {"//other/c", "https://other/c"},
         {"http://other:81/c/../d?e=%2F", "http://other:81/c/../d?e=%2F"},
         {"file:///etc/passwd", NULL},

@@ -45,6 +45,12 @@ static piece without_suffix(piece whole, const char *suffix)
     return whole;
 }
 
+/* With its port, unless that is the scheme's own. */
+static piece host_of(const char *url)
+{
+    return without_suffix(split(url).host, has_scheme(url, "https:") ? ":443" : ":80");
+}
+
 /* As it is, since "a/../b" is a key of its own, but for what cannot stand in a request line. */
 static void add_path(ol_text *head, piece path)
 {
@@ -97,23 +103,30 @@ static objlane_status add_headers(ol_text *head, const ol_headers *headers)
     return ol_text_check(&headers->packed);
 }
 
+/* One with no scheme speaks HTTP, whatever its name. */
+static bool is_socks(const char *proxy)
+{
+    return has_scheme(proxy, "socks") && strstr(proxy, "://");
+}
+
 objlane_status ol_request_write(const ol_request *request, ol_text *head, ol_text *origin)
 {
     bool is_tls = has_scheme(request->url, "https:");
     url_parts url = split(request->url);
-    piece host = without_suffix(url.host, is_tls ? ":443" : ":80");
+    piece host = host_of(request->url);
     ol_text_add(origin, is_tls ? "https://" : "http://");
     ol_text_add_bytes(origin, host.data, host.length);
 
     /* Otherwise the connection is a tunnel, and the proxy sees no request. */
-    bool is_for_proxy = *request->proxy && !is_tls && !has_scheme(request->proxy, "socks");
+    bool is_for_proxy = *request->proxy && !is_tls && !is_socks(request->proxy);
     ol_text_add(head, request->method);
     ol_text_add(head, " ");
     ol_text_add(head, is_for_proxy ? ol_text_string(origin) : "");
     add_path(head, url.path);
     ol_text_add(head, " HTTP/1.1\r\nhost: ");
     ol_text_add_bytes(head, host.data, host.length);
-    ol_text_add(head, "\r\nuser-agent: objlane/" OBJLANE_VERSION "\r\n");
+    /* Firewalls in front of web servers take a request without Accept for a robot's. */
+    ol_text_add(head, "\r\nuser-agent: objlane/" OBJLANE_VERSION "\r\naccept: */*\r\n");
     if (request->has_body)
         ol_text_format(head, "content-length: %" PRIu64 "\r\n", request->body_size);
 
@@ -125,6 +138,25 @@ objlane_status ol_request_write(const ol_request *request, ol_text *head, ol_tex
         status = add_basic_credentials(head, "proxy-authorization", proxy_user);
     ol_text_add(head, "\r\n");
     return status == OBJLANE_OK && (head->failed || origin->failed) ? ol_fail_no_memory() : status;
+}
+
+static bool is_same_origin(const char *first, const char *second)
+{
+    piece host = host_of(first);
+    piece other = host_of(second);
+    return has_scheme(first, "https:") == has_scheme(second, "https:") &&
+           host.length == other.length && strncasecmp(host.data, other.data, host.length) == 0;
+}
+
+/* A server spells its own address without the password, and still wants that. */
+static void add_redirected(ol_text *target, const char *from, const char *to)
+{
+    piece user = split(from).user;
+    url_parts parts = split(to);
+    ol_text_add_bytes(target, to, (size_t)(parts.host.data - to));
+    if (user.data && !parts.user.data && is_same_origin(from, to))
+        ol_text_add_bytes(target, user.data, user.length + strlen("@"));
+    ol_text_add(target, parts.host.data);
 }
 
 objlane_status ol_request_follow(const char *url, const char *location, ol_text *target)
@@ -140,8 +172,11 @@ objlane_status ol_request_follow(const char *url, const char *location, ol_text 
     curl_url_cleanup(parsed);
     bool is_web =
         code == CURLUE_OK && (has_scheme(joined, "http:") || has_scheme(joined, "https:"));
-    ol_text_reset(target);
-    ol_text_add(target, is_web ? joined : "");
+    ol_text followed = {0};
+    if (is_web)
+        add_redirected(&followed, url, joined);
+    ol_text_free(target);
+    *target = followed;
     curl_free(joined);
     if (code == CURLUE_OUT_OF_MEMORY || target->failed)
         return ol_fail_no_memory();

@@ -8,7 +8,7 @@
 typedef struct ol_request {
     const char *method;
     const char *url;
-    const ol_headers *headers; /* Host, Content-Length and User-Agent are added */
+    const ol_headers *headers; /* Host, Content-Length, User-Agent and Accept are added */
     bool has_body;
     uint64_t body_size;
     const char *proxy; /* empty for none */
