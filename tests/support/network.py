@@ -1,4 +1,4 @@
-"""What stands between a client and a store: a private CA and a proxy."""
+"""What stands between a client and a store: a private CA and proxies."""
 
 import contextlib
 import select
@@ -63,7 +63,8 @@ class Relay(socketserver.StreamRequestHandler):
         """Outside a tunnel, the reply asks the client to bring its next request afresh."""
         other = {origin: self.connection, self.connection: origin}
         while True:
-            source = select.select(list(other), [], [])[0][0]
+            has_pending = isinstance(self.connection, ssl.SSLSocket) and self.connection.pending()
+            source = self.connection if has_pending else select.select(list(other), [], [])[0][0]
             data = source.recv(1 << 16)
             if not data:
                 return
@@ -72,15 +73,42 @@ class Relay(socketserver.StreamRequestHandler):
             other[source].sendall(data)
 
 
+class SocksRelay(Relay):
+    rbufsize = -1
+
+    def handle(self):
+        with contextlib.suppress(OSError):
+            self._tunnel()
+
+    def _tunnel(self):
+        self.rfile.read(self.rfile.read(2)[1])
+        self.wfile.write(b"\5\0")
+        request = self.rfile.read(10)
+        assert request[:8] == b"\5\1\0\1" + socket.inet_aton("127.0.0.1")
+        port = int.from_bytes(request[8:], "big")
+        self.server.log.append(("CONNECT", f"127.0.0.1:{port}", ""))
+        with socket.create_connection(("127.0.0.1", port)) as origin:
+            self.wfile.write(b"\5\0" + request[2:])
+            self._relay(origin, is_tunnel=True)
+
+
 class Proxy(socketserver.ThreadingTCPServer):
-    """An HTTP proxy that leads to loopback only. `log` has each method, target and header block."""
+    """A proxy that leads to loopback only. `log` has each method, target and header block.
+
+    The scheme is http, socks5, or https with a `tls` context.
+    """
 
     daemon_threads = True
+    request_queue_size = 128
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Relay)
+    def __init__(self, scheme="http", tls=None):
+        super().__init__(("127.0.0.1", 0), SocksRelay if scheme == "socks5" else Relay)
+        if scheme == "https":
+            self.socket = tls.wrap_socket(
+                self.socket, server_side=True, do_handshake_on_connect=False
+            )
         self.address = f"127.0.0.1:{self.server_address[1]}"
-        self.url = f"http://{self.address}"
+        self.url = f"{scheme}://{self.address}"
         self.log = []
 
     def __enter__(self):

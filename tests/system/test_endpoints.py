@@ -319,6 +319,20 @@ def test_plain_http_through_a_proxy_with_a_password(store, proxy, cli):
     assert len(proxy.log) == len(store.log)
 
 
+@pytest.mark.parametrize("has_tls", [False, True], ids=["plain", "tls"])
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+def test_every_kind_of_proxy_carries_large_bodies(serve, authority, cli, scheme, has_tls):
+    store, data = serve(authority.context() if has_tls else None), os.urandom(12 << 20)
+    with Proxy(scheme, authority.context()) as proxy:
+        env = {"http_proxy": proxy.url, "https_proxy": proxy.url}
+        env["AWS_CA_BUNDLE"] = str(authority.bundle)
+        sent = cli("--debug", "cp", "-", URL, input=data, env=env)
+        received = cli("--debug", "cp", URL, "-", env=env)
+    assert store.get("key") == received.stdout == data
+    assert b"trying again" not in sent.stderr + received.stderr
+    assert proxy.log
+
+
 def test_a_malformed_proxy_keeps_its_password(store, error):
     assert "proxy" in error(http_proxy=f"http://me:{SECRET}@127.0.0.1:port").lower()
     assert not store.log

@@ -37,8 +37,7 @@ objlane_status ol_connections_create(ol_loop *loop, size_t most_idle, ol_connect
     ol_connections *made = malloc(sizeof *made + SCRATCH_SIZE);
     if (!made)
         return ol_fail_no_memory();
-    *made = (ol_connections){.most_idle = most_idle};
-    ol_dialer_init(&made->dialer, loop);
+    *made = (ol_connections){.dialer.loop = loop, .most_idle = most_idle};
     ol_list_init(&made->idle);
     *pool = made;
     return OBJLANE_OK;
@@ -272,7 +271,8 @@ void ol_connection_return(ol_connection *connection, bool is_reusable)
 {
     ol_connections *pool = connection->pool;
     pool->in_use--;
-    if (!is_reusable || connection->code != CURLE_OK) {
+    if (!is_reusable || connection->code != CURLE_OK ||
+        ol_dial_is_outdated(&pool->dialer, &connection->dial)) {
         destroy(connection);
         return;
     }

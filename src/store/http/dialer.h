@@ -23,32 +23,34 @@ typedef struct ol_destination {
     ol_interfaces *interfaces;
 } ol_destination;
 
+/* One of libcurl's multi handles, which makes and holds connections. */
+typedef struct ol_multi ol_multi;
+
 /* libcurl's side of one connection. */
 typedef struct ol_dial {
     /* Runs once, in a turn of the loop. It may not close any dial. */
     void (*end)(struct ol_dial *dial, CURLcode code);
     CURL *easy;        /* owned */
+    ol_multi *multi;   /* shared with other dials */
     int dialed_socket; /* the last that libcurl had watched for it, while it is; else -1 */
     int socket_errno;  /* of the last attempt to make a socket */
     char message[CURL_ERROR_SIZE];
 } ol_dial;
 
-/* Belongs to its loop's thread. It takes no descriptors until the first dial. */
+/* Belongs to its loop's thread. Start from zero, and set `loop`. */
 typedef struct ol_dialer {
-    ol_loop *loop; /* borrowed */
-    CURLM *multi;  /* owned */
-    int epoll;     /* of libcurl's sockets */
-    ol_watch watch;
-    ol_timer timer;
+    ol_loop *loop;   /* borrowed */
+    ol_multi *multi; /* owned; for new dials. An earlier one goes with the last of its dials. */
 } ol_dialer;
 
-void ol_dialer_init(ol_dialer *dialer, ol_loop *loop);
-
-/* Once every dial is closed. */
+/* Lets go of `multi`, which is freed at once if every dial is closed. */
 void ol_dialer_clear(ol_dialer *dialer);
 
 /* `dial` is zeroed but for `end`. Close it whatever the status. */
 objlane_status ol_dial_start(ol_dialer *dialer, ol_dial *dial, const ol_destination *destination);
+
+/* Whether it keeps the descriptors of closed connections from being freed. */
+bool ol_dial_is_outdated(const ol_dialer *dialer, const ol_dial *dial);
 
 /* Closes the connection, or gives up making it, without running `end`. */
 void ol_dial_close(ol_dialer *dialer, ol_dial *dial);

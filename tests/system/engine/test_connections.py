@@ -2,6 +2,7 @@
 
 import resource
 import threading
+import time
 
 import pytest
 
@@ -194,6 +195,38 @@ def test_the_server_may_close_it(server, client, url, when):
             assert client.get(url, ALMOST_ALL).data == DATA[1:]
     client.put(server.url("new"), DATA, flags=CREATE_ONLY)
     assert server.get("new") == DATA
+
+
+def test_a_busy_connection_outlives_the_making_of_others(server, client, url):
+    """Once a second, a new connection has libcurl close those that it takes for dead."""
+    gate = faults.Gate()
+    server.on("GetObject", gate.midway, times=1)
+    server.on("HeadObject", faults.set_headers({"Connection": "close"}))
+    get = client.start_get(url, ALMOST_ALL)
+    gate.await_arrival()
+    for _ in range(3):
+        assert client.stat(url).size == SIZE
+        time.sleep(0.6)
+    gate.open()
+    get.wait()
+    assert get.memory.holds(DATA)
+    assert len(server.requests("GetObject")) == 1
+
+
+def test_closed_connections_do_not_pile_up(server, driver, client, url):
+    """With a libcurl before 7.85, some stay for a while."""
+    gate = faults.Gate()
+    server.on("GetObject", gate.midway, times=1)
+    server.on("HeadObject", faults.set_headers({"Connection": "close"}))
+    get = client.start_get(url, ALMOST_ALL)
+    gate.await_arrival()
+    before = len(driver.descriptors())
+    for _ in range(80):
+        client.stat(url)
+        assert len(driver.descriptors()) < before + 48
+    gate.open()
+    get.wait()
+    assert get.memory.holds(DATA)
 
 
 def test_it_is_never_used_for_another_server(server, client, url):
