@@ -13,11 +13,9 @@ import os
 import random
 import select
 import signal
-import socket
 import subprocess
 import tempfile
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 KIB = 1 << 10

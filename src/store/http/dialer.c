@@ -71,6 +71,7 @@ static void drive(ol_multi *multi, curl_socket_t socket, int readiness)
     curl_multi_socket_action(multi->handle, socket, readiness, &count);
     for (CURLMsg *message; (message = curl_multi_info_read(multi->handle, &count));) {
         ol_dial *dial = dial_of(message->easy_handle);
+        dial->was_made = message->data.result == CURLE_OK;
         dial->end(dial, message->data.result);
     }
 }
@@ -135,7 +136,6 @@ static objlane_status open_multi(ol_multi *multi)
 
 static objlane_status replace_multi(ol_dialer *dialer)
 {
-    ol_dialer_clear(dialer);
     ol_multi *made = malloc(sizeof *made);
     if (!made)
         return ol_fail_no_memory();
@@ -143,11 +143,13 @@ static objlane_status replace_multi(ol_dialer *dialer)
     ol_watch_init(&made->watch, on_sockets);
     ol_list_init(&made->timer.link);
     objlane_status status = open_multi(made);
-    if (status == OBJLANE_OK)
-        dialer->multi = made;
-    else
+    if (status != OBJLANE_OK) {
         destroy_multi(made);
-    return status;
+        return status;
+    }
+    ol_dialer_clear(dialer);
+    dialer->multi = made;
+    return OBJLANE_OK;
 }
 
 /* Before 7.85, libcurl keeps a closed connection's descriptor until a new connection prunes it, at
@@ -227,7 +229,8 @@ objlane_status ol_dial_start(ol_dialer *dialer, ol_dial *dial, const ol_destinat
     dial->dialed_socket = -1;
     objlane_status status =
         !dialer->multi || hoards_descriptors(dialer->multi) ? replace_multi(dialer) : OBJLANE_OK;
-    if (status != OBJLANE_OK)
+    /* One that could not be replaced still serves. */
+    if (!dialer->multi)
         return status;
     dial->easy = curl_easy_init();
     if (!dial->easy)
@@ -264,7 +267,7 @@ void ol_dial_close(ol_dialer *dialer, ol_dial *dial)
     curl_multi_remove_handle(multi->handle, dial->easy);
     curl_easy_cleanup(dial->easy);
     dial->easy = NULL;
-    multi->closed_count++;
+    multi->closed_count += dial->was_made;
     if (--multi->dial_count == 0 && ol_dial_is_outdated(dialer, dial))
         destroy_multi(multi);
 }

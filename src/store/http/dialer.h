@@ -34,6 +34,7 @@ typedef struct ol_dial {
     ol_multi *multi;   /* shared with other dials */
     int dialed_socket; /* the last that libcurl had watched for it, while it is; else -1 */
     int socket_errno;  /* of the last attempt to make a socket */
+    bool was_made;
     char message[CURL_ERROR_SIZE];
 } ol_dial;
 

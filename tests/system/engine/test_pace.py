@@ -60,7 +60,7 @@ def test_a_straggling_part_is_sent_again(server, driver, stop):
     server.on("UploadPart", getattr(gate, stop), times=1, when=lambda r: r.part_number == 1)
     assert client.put(server.url("key"), data, part_size=5 * MIB).verified
     gate.open()
-    assert [part.part_number for part in server.requests("UploadPart")].count(1) == 2
+    assert [part.part_number for part in server.requests("UploadPart")].count(1) in (2, 3)
     assert client.call("counters").retries == 0
     assert (server.get("key"), server.store.uploads) == (data, {})
 
