@@ -34,7 +34,7 @@ static size_t outbox_length(const ol_exchange *exchange)
     return exchange->outbox.length - exchange->outbox_at;
 }
 
-static bool is_request_out(const ol_exchange *exchange)
+bool ol_exchange_is_request_out(const ol_exchange *exchange)
 {
     return exchange->body_sent == exchange->body_size && outbox_length(exchange) == 0;
 }
@@ -106,12 +106,13 @@ static CURLcode send_request(ol_exchange *exchange)
 {
     objlane_status status = OBJLANE_OK;
     uint64_t stop = exchange->bytes_written + BYTES_PER_TURN;
-    for (bool is_full = false; status == OBJLANE_OK && !is_full && !is_request_out(exchange) &&
+    for (bool is_full = false; status == OBJLANE_OK && !is_full &&
+                               !ol_exchange_is_request_out(exchange) &&
                                exchange->bytes_written < stop;)
         status = write_once(exchange, &is_full);
     if (status != OBJLANE_OK)
         return keep_failure(exchange, status);
-    if (is_request_out(exchange) || exchange->connection->code != CURLE_OK) {
+    if (ol_exchange_is_request_out(exchange) || exchange->connection->code != CURLE_OK) {
         stop_sending(exchange);
         ol_connection_expect_reply(exchange->connection);
         return CURLE_AGAIN;
@@ -239,7 +240,8 @@ static void end(ol_exchange *exchange, CURLcode code)
     exchange->was_dropped = connection->was_idle && !ol_exchange_was_answered(exchange) &&
                             exchange->failure.status == OBJLANE_OK;
     release(exchange, code == CURLE_OK && exchange->framing.stage == OL_REPLY_ENDED &&
-                          exchange->framing.keeps_connection && is_request_out(exchange));
+                          exchange->framing.keeps_connection &&
+                          ol_exchange_is_request_out(exchange));
     exchange->hooks->end(exchange, code);
 }
 

@@ -75,6 +75,9 @@ bool ol_exchange_is_open(const ol_exchange *exchange);
 /* Grows while an open exchange gets anywhere. */
 uint64_t ol_exchange_progress(const ol_exchange *exchange);
 
+/* Whether the connection has certainly taken the whole request. */
+bool ol_exchange_is_request_out(const ol_exchange *exchange);
+
 /* Whether the server may have the whole request, and so may act on it. */
 bool ol_exchange_was_sent(const ol_exchange *exchange);
 

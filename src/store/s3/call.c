@@ -298,7 +298,7 @@ static ol_verdict judge(ol_call *call, CURLcode code)
     if (!is_success(exchange))
         return (ol_verdict){ol_fail(OBJLANE_ERR_NETWORK, "the connection ended without a reply"),
                             OL_REMEDY_RETRY};
-    if (exchange->body_sent < exchange->body_size)
+    if (!ol_exchange_is_request_out(exchange))
         return (ol_verdict){ol_fail(OBJLANE_ERR_SERVER, "the server reported success before it "
                                                         "had the whole request"),
                             OL_REMEDY_RETRY_BRIEFLY};

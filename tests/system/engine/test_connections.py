@@ -1,5 +1,6 @@
 """Large bodies on plain and TLS connections, and what becomes of the connection."""
 
+import queue
 import resource
 import threading
 import time
@@ -256,6 +257,28 @@ def test_an_upload_goes_on_where_a_full_socket_stopped_it(server, client, part_s
 def test_a_refusal_is_heard_while_the_body_is_going_out(server, client):
     server.on("PutObject", lambda *_: Reply.error(403, "AccessDenied"))
     assert "AccessDenied" in client.put(server.url("key"), noise(16 * MIB), expect="denied").error
+
+
+@pytest.mark.parametrize("variant", ["host"])
+def test_an_early_success_counts_only_if_the_whole_body_went_out(server, driver):
+    """At one of these sizes, the socket fills up within the body's last write."""
+    missing = queue.Queue()
+
+    def act(request, _serve):
+        time.sleep(0.03)
+        request.connection.sendall(b'HTTP/1.1 200 OK\r\nETag: "a"\r\nContent-Length: 0\r\n\r\n')
+        time.sleep(0.03)
+        try:
+            request.read(request.unread)
+        finally:
+            missing.put(request.unread)
+        faults.close()
+
+    server.on("PutObject", act)
+    data = noise(6 * MIB)
+    for size in range(2 * MIB, len(data), 384 * KIB):
+        put = driver.open(max_attempts=1).put(server.url("key"), data[:size], expect=None)
+        assert missing.get(timeout=60) == 0 or put.status != "ok"
 
 
 def test_many_slow_uploads_share_a_threads_slots(server, client):
