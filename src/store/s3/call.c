@@ -76,7 +76,7 @@ static uint64_t backoff(const ol_call *call, ol_remedy remedy)
 
 static bool may_try_again(ol_call *call, ol_remedy remedy)
 {
-    if (remedy == OL_REMEDY_NONE || call->give_up_at != 0)
+    if (remedy == OL_REMEDY_NONE)
         return false;
     if (remedy == OL_REMEDY_CORRECTED || remedy == OL_REMEDY_DIAGNOSE)
         return ++call->corrections <= MOST_CORRECTIONS;
@@ -97,6 +97,9 @@ static void handle_failure(ol_call *call, ol_verdict verdict)
     forgive_if_advanced(call);
     if (verdict.remedy == OL_REMEDY_SLOW_DOWN && call->pace)
         ol_pace_note_throttling(call->pace, ol_now());
+    /* The cancellation is why a passing fault is the last word. */
+    if (call->give_up_at != 0 && verdict.remedy != OL_REMEDY_NONE)
+        verdict = (ol_verdict){ol_fail_cancelled(), OL_REMEDY_NONE};
     if (!may_try_again(call, verdict.remedy)) {
         if (call->failures > 1 && verdict.remedy != OL_REMEDY_NONE)
             ol_error_set("%s, after %u attempts", objlane_last_error(), call->failures);

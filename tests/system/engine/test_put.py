@@ -304,3 +304,14 @@ def test_a_server_that_stops_reading_times_out(server, driver, url):
 def test_success_before_the_body_is_in_is_not_believed(server, client, url):
     server.on("PutObject", lambda *_: Reply(200, {"ETag": '"early"'}))
     client.put(url, noise(16 * MIB), expect="server network uncertain")
+
+
+def test_a_cancelled_put_that_is_then_throttled_ends_as_cancelled(server, driver):
+    gate, refuse = faults.Gate(), faults.error(503, "SlowDown")
+    server.on("PutObject", lambda request, _: gate.after(request, lambda: refuse(request, None)))
+    put = driver.open().start_put(server.url("key"), b"data")
+    gate.await_arrival()
+    put.cancel()
+    put.wait("pending uncertain", wait_ms=50)
+    gate.open()
+    put.wait("cancelled uncertain")  # the latter if load makes the answer late
