@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct ol_reader {
-    ol_slots *slots;  /* borrowed; NULL unless it is open */
+    ol_slots *slots; /* borrowed; NULL unless it is open */
     ol_cursor range;
     ol_cursor cursor; /* the first byte not yet fetched or handed out */
     struct ol_fetched {

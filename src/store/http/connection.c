@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/socket.h>
 
 #include "base/text.h"
@@ -159,7 +160,8 @@ bool ol_connection_expect_bytes(ol_connection *connection, uint64_t length)
         (void)setsockopt(connection->watch.descriptor, SOL_SOCKET, SO_RCVLOWAT, &level,
                          sizeof level);
     connection->low_water = level;
-    return level > 1;
+    /* GnuTLS stops after a session ticket, though the proxy's TLS may hold what follows. */
+    return level > 1 || connection->has_tls_proxy;
 }
 
 /* ---- Taking and returning ---- */
@@ -222,6 +224,7 @@ static objlane_status dial(ol_connections *pool, const ol_destination *destinati
     if (!made)
         return ol_fail_no_memory();
     made->is_bare = ol_starts_with(destination->origin, "http:") && !*destination->proxy;
+    made->has_tls_proxy = strncasecmp(destination->proxy, "https:", strlen("https:")) == 0;
     made->dial.end = on_dialed;
     made->pool = pool;
     made->low_water = 1;

@@ -27,6 +27,7 @@ typedef struct ol_connection {
     ol_link idle_link;
     uint64_t idle_since;
     int low_water;
+    bool has_tls_proxy;
     char origin[];
 } ol_connection;
 

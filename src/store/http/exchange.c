@@ -254,11 +254,13 @@ static CURLcode advance(ol_exchange *exchange, bool has_input)
         exchange->was_connected = true;
         exchange->connected_at = ol_now();
     }
-    CURLcode code = exchange->has_stopped_sending ? CURLE_AGAIN : send_request(exchange);
-    /* A server that refuses a request may close in the middle of it, having said why. */
-    if (code == CURLE_AGAIN && (has_input || exchange->has_unread || connection->code != CURLE_OK))
-        code = receive_reply(exchange);
-    return code;
+    /* A server that refuses a request may close in the middle of it, having said why. Reading comes
+     * first, since GnuTLS reads no more once a write has failed. */
+    CURLcode code = has_input || exchange->has_unread ? receive_reply(exchange) : CURLE_AGAIN;
+    if (code != CURLE_AGAIN || exchange->has_stopped_sending)
+        return code;
+    code = send_request(exchange);
+    return code == CURLE_AGAIN && connection->code != CURLE_OK ? receive_reply(exchange) : code;
 }
 
 static void on_ready(ol_connection_user *user, bool has_input)
