@@ -13,7 +13,7 @@
 #define SMALLEST_PART (4 * OL_MIB)
 #define LARGEST_PART (16 * OL_MIB)
 
-/* A fast connection is through this as quickly as a distant one is through the above. */
+/* A file or a fast connection is through this as quickly as a distant one is through the above. */
 #define LARGEST_FAST_PART (64 * OL_MIB)
 
 /* Reading through a gap this small costs less than another request. */
@@ -55,7 +55,7 @@ static uint64_t next_part_size(const ol_get *get)
         return SMALLEST_PART;
     uint64_t share = ol_scheduler_bytes_waiting(operation) / ol_scheduler_window(operation);
     const ol_pace *pace = ol_scheduler_pace(operation);
-    bool is_fast = pace && atomic_load(&pace->is_fast) && !atomic_load(&operation->is_gated);
+    bool is_fast = (!pace || atomic_load(&pace->is_fast)) && !atomic_load(&operation->is_gated);
     return ol_round_up(ol_clamp(share, SMALLEST_PART, is_fast ? LARGEST_FAST_PART : LARGEST_PART),
                        OL_MIB);
 }

@@ -20,7 +20,8 @@ enum {
     MOST_THREADS = 64,
     MOST_DEFAULT_THREADS = 16,
     DEFAULT_MAX_CONNECTIONS = 384,
-    LEAST_WINDOW = 8,
+    LEAST_DOWNLOADS = 16,
+    LEAST_UPLOADS = 8,
     LEAST_WORKERS = 4,
     /* So many operations at the head of a queue share its window. */
     SHARING_OPERATIONS = 64
@@ -93,7 +94,9 @@ static void set_sizes(ol_scheduler *scheduler, const objlane_options *options)
     for (int id = 0; id < OL_QUEUE_COUNT; id++) {
         ol_list_init(&scheduler->queues[id].operations);
         /* A lane that uploads is fastest with one buffer, which then stays in its cache. */
-        unsigned least = (id == OL_QUEUE_UPLOADS ? 1 : 2) * (unsigned)ol_max(threads, LEAST_WINDOW);
+        unsigned least =
+            (unsigned)(id == OL_QUEUE_UPLOADS ? ol_max(threads, LEAST_UPLOADS)
+                                              : ol_max(threads + threads / 3, LEAST_DOWNLOADS));
         /* The connections left over are for operations that a stalled one would keep waiting. */
         ol_pace_init(&scheduler->queues[id].pace, threads, least,
                      (unsigned)ol_max(connections - ol_divide_up(connections, 8), 1));

@@ -55,8 +55,10 @@ static void the_window_suits_the_link(void **state)
 {
     (void)state;
     assert_in_range(settled_window(&cloud), 288, MOST);
-    /* Loopback, a rack with slow connections, and a home line. */
+    /* Loopback, a server short of cores, a cluster, a rack with slow connections, a home line. */
     assert_in_range(settled_window(&(network){200 * OL_MICROSECOND, 3, 30}), LEAST, 2 * LEAST);
+    assert_in_range(settled_window(&(network){OL_MILLISECOND, 0.5, 12}), LEAST, 40);
+    assert_in_range(settled_window(&(network){OL_MILLISECOND, 0.25, 20}), 80, 120);
     assert_in_range(settled_window(&(network){OL_MILLISECOND, 0.1, 10}), 100, 200);
     assert_in_range(settled_window(&(network){30 * OL_MILLISECOND, 0.09, 0.01}), 1, LEAST);
 }

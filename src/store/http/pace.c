@@ -22,10 +22,22 @@
 #define WORK_PER_BYTE 0.45
 
 /* Small requests to a near store are mostly system calls, which a thread makes cheaply in runs. */
-#define SMALL_REQUEST_FACTOR 2.0
+#define SMALL_REQUEST_FACTOR 3.0
 
-#define ROOMY_SLOWDOWN 1.5
-#define CROWDED_SLOWDOWN 3.0
+#define WORST_SLOWDOWN 6.0
+
+/* The window grows by `step` for each request below the first slowdown, and shrinks above the
+ * second. */
+typedef struct policy {
+    double roomy;
+    double crowded;
+    double step;
+} policy;
+
+static const policy for_slow_links = {1.5, 3, 2};
+
+/* A near store is steadier, and one that is short of cores loses speed to each spare connection. */
+static const policy for_fast_links = {1.2, 1.5, 0.5};
 
 #define STRAGGLER_FACTOR 4.0
 #define SHORTEST_STRAGGLE (50 * OL_MILLISECOND)
@@ -127,7 +139,7 @@ static double ideal_duration(const ol_pace *pace, const ol_pace_sample *sample)
 static void adjust_window(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
 {
     double ideal = ideal_duration(pace, sample);
-    double slowdown = lower((double)sample->duration / ideal, 2 * CROWDED_SLOWDOWN);
+    double slowdown = lower((double)sample->duration / ideal, WORST_SLOWDOWN);
     pace->slowdown += (slowdown - pace->slowdown) / (2 * SETTLED_SAMPLES);
     double work = WORK_PER_REQUEST + WORK_PER_BYTE * (double)sample->bytes;
     bool is_small = pace->distance == OL_NEAR && sample->bytes < OL_RATE_SAMPLE_BYTES;
@@ -136,11 +148,13 @@ static void adjust_window(ol_pace *pace, const ol_pace_sample *sample, uint64_t 
     double enough = higher(pace->threads * (unsigned)lower(ideal / work, pace->most), least);
 
     double window = pace->exact_window;
-    bool has_room = pace->slowdown < ROOMY_SLOWDOWN || window < least;
-    if (window > enough || (pace->slowdown > CROWDED_SLOWDOWN && window >= least))
+    const policy *rule = atomic_load(&pace->is_fast) ? &for_fast_links : &for_slow_links;
+    bool has_room = pace->slowdown < rule->roomy || window < least;
+    if (window > enough || (pace->slowdown > rule->crowded && window >= least))
         set_window(pace, higher(window - 1, lower(window, least)));
     else if (has_room && atomic_load_explicit(&pace->is_full, memory_order_relaxed))
-        set_window(pace, lower(window + (is_cautious(pace, now) ? 1 / window : 2), enough));
+        set_window(pace,
+                   lower(window + (is_cautious(pace, now) ? 1 / window : rule->step), enough));
 }
 
 static void learn(ol_pace *pace, const ol_pace_sample *sample, uint64_t now)
