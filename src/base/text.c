@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 static bool reserve(ol_text *text, size_t extra)
 {
@@ -122,6 +123,11 @@ bool ol_copy_string(char *destination, size_t capacity, const char *source)
 bool ol_starts_with(const char *string, const char *prefix)
 {
     return strncmp(string, prefix, strlen(prefix)) == 0;
+}
+
+bool ol_starts_with_any_case(const char *string, const char *prefix)
+{
+    return strncasecmp(string, prefix, strlen(prefix)) == 0;
 }
 
 bool ol_ends_with(const char *string, const char *suffix)

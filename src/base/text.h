@@ -36,6 +36,7 @@ objlane_status ol_duplicate(const char *string, char **copy);
 bool ol_copy_string(char *destination, size_t capacity, const char *source);
 
 bool ol_starts_with(const char *string, const char *prefix);
+bool ol_starts_with_any_case(const char *string, const char *prefix);
 bool ol_ends_with(const char *string, const char *suffix);
 
 /* Reads decimal digits at *cursor and moves past them. False for none, or on overflow. */

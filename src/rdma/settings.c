@@ -77,7 +77,7 @@ static objlane_status read_choices(const objlane_rdma_options *given, ol_rdma_se
 static bool parse_number(const char *text, uint64_t *value)
 {
     static const char *const units[][2] = {{"", ""}, {"K", "KiB"}, {"M", "MiB"}, {"G", "GiB"}};
-    if (strncasecmp(text, "0x", 2) == 0)
+    if (ol_starts_with_any_case(text, "0x"))
         return ol_parse_hex(text + 2, value);
     if (!ol_scan_u64(&text, value))
         return false;

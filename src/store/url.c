@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "base/util.h"
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
@@ -12,6 +13,22 @@ enum {
     LONGEST_BUCKET = 255,
     LONGEST_KEY = 1024
 };
+
+ol_authority ol_authority_of(const char *url)
+{
+    const char *separator = strstr(url, "://");
+    const char *start = separator ? separator + strlen("://") : url;
+    const char *path = start + strcspn(start, "/?#");
+    const char *at_sign = memrchr(start, '@', (size_t)(path - start));
+    const char *host = at_sign ? at_sign + 1 : start;
+    size_t length = (size_t)(path - host);
+    size_t host_length = *host == '[' ? strcspn(host, "]") + 1 : strcspn(host, ":");
+    return (ol_authority){.user = at_sign ? start : NULL,
+                          .user_length = at_sign ? (size_t)(at_sign - start) : 0,
+                          .host = host,
+                          .host_length = ol_min(host_length, length),
+                          .length = length};
+}
 
 static objlane_status parse_s3(const char *text, const char *rest, ol_url *url)
 {
@@ -37,18 +54,16 @@ static objlane_status parse_s3(const char *text, const char *rest, ol_url *url)
 
 static objlane_status parse_http(const char *text, const char *rest, ol_url *url)
 {
-    size_t authority_length = strcspn(rest, "/?#");
-    const char *at_sign = memrchr(rest, '@', authority_length);
-    const char *host = at_sign ? at_sign + 1 : rest;
+    ol_authority authority = ol_authority_of(text);
     ol_text shown = {0};
     ol_text_add_bytes(&shown, text, (size_t)(rest - text));
-    ol_text_add_bytes(&shown, host, strcspn(host, "?#"));
+    ol_text_add_bytes(&shown, authority.host, strcspn(authority.host, "?#"));
     url->scheme = OL_SCHEME_HTTP;
     url->shown = shown.data;
     url->key = strdup(text);
     if (shown.failed || !url->key)
         return ol_fail_no_memory();
-    if (host == rest + authority_length)
+    if (authority.length == 0)
         return ol_fail(OBJLANE_ERR_INVALID, "%s names no host", url->shown);
     if (ol_has_control_character(text) || strchr(text, ' '))
         return ol_fail(OBJLANE_ERR_INVALID,

@@ -18,6 +18,18 @@ typedef struct ol_url {
     char *key;    /* S3: the key, which may be empty. HTTP: the whole URL. File: the path. */
 } ol_url;
 
+/* Parts of a web or proxy URL, pointing into it. */
+typedef struct ol_authority {
+    const char *user; /* and password; NULL if there is none */
+    size_t user_length;
+    const char *host; /* an IPv6 address has its brackets */
+    size_t host_length;
+    size_t length; /* with any port; the path follows */
+} ol_authority;
+
+/* The URL may lack a scheme, as a proxy's can. */
+ol_authority ol_authority_of(const char *url);
+
 /* Free `url` whatever the status. */
 objlane_status ol_url_parse(const char *text, ol_url *url);
 

@@ -2,23 +2,17 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/text.h"
 
-static bool has_scheme(const char *url, const char *scheme)
-{
-    return strncasecmp(url, scheme, strlen(scheme)) == 0;
-}
-
 bool ol_location_is_web(const char *url)
 {
-    return has_scheme(url, "http://") || has_scheme(url, "https://");
+    return ol_starts_with_any_case(url, "http://") || ol_starts_with_any_case(url, "https://");
 }
 
 bool ol_location_is_remote(const char *url)
 {
-    return ol_location_is_web(url) || has_scheme(url, "s3://");
+    return ol_location_is_web(url) || ol_starts_with_any_case(url, "s3://");
 }
 
 static size_t length_without_query(const char *url)
@@ -51,7 +45,7 @@ bool ol_location_ends_with(const char *url, const char *suffix)
 bool ol_location_is_folder(const char *url)
 {
     return ol_location_ends_with(url, "/") ||
-           (has_scheme(url, "s3://") && !strchr(url + strlen("s3://"), '/'));
+           (ol_starts_with_any_case(url, "s3://") && !strchr(url + strlen("s3://"), '/'));
 }
 
 static objlane_status join(const char *url, size_t kept, const char *separator, const char *name,
@@ -60,7 +54,7 @@ static objlane_status join(const char *url, size_t kept, const char *separator, 
     ol_text text = {0};
     ol_text_add_bytes(&text, url, kept);
     ol_text_add(&text, separator);
-    if (ol_location_is_web(url) || has_scheme(url, "file://"))
+    if (ol_location_is_web(url) || ol_starts_with_any_case(url, "file://"))
         ol_text_add_encoded(&text, name, true);
     else
         ol_text_add(&text, name);

@@ -5,7 +5,6 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/socket.h>
 
 #include "base/text.h"
@@ -224,7 +223,7 @@ static objlane_status dial(ol_connections *pool, const ol_destination *destinati
     if (!made)
         return ol_fail_no_memory();
     made->is_bare = ol_starts_with(destination->origin, "http:") && !*destination->proxy;
-    made->has_tls_proxy = strncasecmp(destination->proxy, "https:", strlen("https:")) == 0;
+    made->has_tls_proxy = ol_starts_with_any_case(destination->proxy, "https:");
     made->dial.end = on_dialed;
     made->pool = pool;
     made->low_water = 1;

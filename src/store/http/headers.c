@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 static void add(ol_headers *headers, const char *name, size_t name_length, const char *value,
                 size_t value_length)
@@ -120,7 +119,7 @@ static bool skip(const char **cursor, char expected)
 bool ol_content_range_parse(const char *value, ol_content_range *range)
 {
     *range = (ol_content_range){.total = OL_UNKNOWN_SIZE};
-    if (strncasecmp(value, "bytes", strlen("bytes")) != 0)
+    if (!ol_starts_with_any_case(value, "bytes"))
         return false;
     const char *at = value + strlen("bytes");
     at += strspn(at, " =");

@@ -7,35 +7,12 @@
 #include <string.h>
 #include <strings.h>
 
+#include "store/url.h"
+
 typedef struct piece {
     const char *data;
     size_t length;
 } piece;
-
-typedef struct url_parts {
-    piece user; /* and password; its data is NULL if there is none */
-    piece host; /* and port */
-    piece path; /* and query */
-} url_parts;
-
-static bool has_scheme(const char *url, const char *scheme)
-{
-    return strncasecmp(url, scheme, strlen(scheme)) == 0;
-}
-
-/* A proxy's URL may have no scheme. */
-static url_parts split(const char *url)
-{
-    const char *scheme_end = strstr(url, "://");
-    const char *authority = scheme_end ? scheme_end + strlen("://") : url;
-    const char *path = authority + strcspn(authority, "/?#");
-    const char *at_sign = memrchr(authority, '@', (size_t)(path - authority));
-    const char *host = at_sign ? at_sign + 1 : authority;
-    url_parts parts = {.host = {host, (size_t)(path - host)}, .path = {path, strcspn(path, "#")}};
-    if (at_sign)
-        parts.user = (piece){authority, (size_t)(at_sign - authority)};
-    return parts;
-}
 
 static piece without_suffix(piece whole, const char *suffix)
 {
@@ -48,12 +25,15 @@ static piece without_suffix(piece whole, const char *suffix)
 /* With its port, unless that is the scheme's own. */
 static piece host_of(const char *url)
 {
-    return without_suffix(split(url).host, has_scheme(url, "https:") ? ":443" : ":80");
+    ol_authority authority = ol_authority_of(url);
+    return without_suffix((piece){authority.host, authority.length},
+                          ol_starts_with_any_case(url, "https:") ? ":443" : ":80");
 }
 
 /* As it is, since "a/../b" is a key of its own, but for what cannot stand in a request line. */
-static void add_path(ol_text *head, piece path)
+static void add_path(ol_text *head, const char *rest_of_url)
 {
+    piece path = {rest_of_url, strcspn(rest_of_url, "#")};
     if (path.length == 0 || *path.data != '/')
         ol_text_add(head, "/");
     size_t start = 0;
@@ -68,8 +48,12 @@ static void add_path(ol_text *head, piece path)
     ol_text_add_bytes(head, path.data + start, path.length - start);
 }
 
-static objlane_status add_basic_credentials(ol_text *head, const char *name, piece user)
+static objlane_status add_basic_credentials(ol_text *head, const char *name,
+                                            const ol_authority *authority)
 {
+    piece user = {authority->user, authority->user_length};
+    if (!user.data)
+        return OBJLANE_OK;
     ol_text plain = {0};
     ol_text_add_bytes(&plain, user.data, user.length);
     ol_text_add(&plain, memchr(user.data, ':', user.length) ? "" : ":");
@@ -106,13 +90,13 @@ static objlane_status add_headers(ol_text *head, const ol_headers *headers)
 /* One with no scheme speaks HTTP, whatever its name. */
 static bool is_socks(const char *proxy)
 {
-    return has_scheme(proxy, "socks") && strstr(proxy, "://");
+    return ol_starts_with_any_case(proxy, "socks") && strstr(proxy, "://");
 }
 
 objlane_status ol_request_write(const ol_request *request, ol_text *head, ol_text *origin)
 {
-    bool is_tls = has_scheme(request->url, "https:");
-    url_parts url = split(request->url);
+    bool is_tls = ol_starts_with_any_case(request->url, "https:");
+    ol_authority authority = ol_authority_of(request->url);
     piece host = host_of(request->url);
     ol_text_add(origin, is_tls ? "https://" : "http://");
     ol_text_add_bytes(origin, host.data, host.length);
@@ -122,7 +106,7 @@ objlane_status ol_request_write(const ol_request *request, ol_text *head, ol_tex
     ol_text_add(head, request->method);
     ol_text_add(head, " ");
     ol_text_add(head, is_for_proxy ? ol_text_string(origin) : "");
-    add_path(head, url.path);
+    add_path(head, authority.host + authority.length);
     ol_text_add(head, " HTTP/1.1\r\nhost: ");
     ol_text_add_bytes(head, host.data, host.length);
     /* Firewalls in front of web servers take a request without Accept for a robot's. */
@@ -131,11 +115,12 @@ objlane_status ol_request_write(const ol_request *request, ol_text *head, ol_tex
         ol_text_format(head, "content-length: %" PRIu64 "\r\n", request->body_size);
 
     objlane_status status = add_headers(head, request->headers);
-    if (status == OBJLANE_OK && url.user.data)
-        status = add_basic_credentials(head, "authorization", url.user);
-    piece proxy_user = is_for_proxy ? split(request->proxy).user : (piece){0};
-    if (status == OBJLANE_OK && proxy_user.data)
-        status = add_basic_credentials(head, "proxy-authorization", proxy_user);
+    if (status == OBJLANE_OK)
+        status = add_basic_credentials(head, "authorization", &authority);
+    if (status == OBJLANE_OK && is_for_proxy) {
+        ol_authority proxy = ol_authority_of(request->proxy);
+        status = add_basic_credentials(head, "proxy-authorization", &proxy);
+    }
     ol_text_add(head, "\r\n");
     return status == OBJLANE_OK && (head->failed || origin->failed) ? ol_fail_no_memory() : status;
 }
@@ -144,19 +129,19 @@ static bool is_same_origin(const char *first, const char *second)
 {
     piece host = host_of(first);
     piece other = host_of(second);
-    return has_scheme(first, "https:") == has_scheme(second, "https:") &&
+    return ol_starts_with_any_case(first, "https:") == ol_starts_with_any_case(second, "https:") &&
            host.length == other.length && strncasecmp(host.data, other.data, host.length) == 0;
 }
 
 /* A server spells its own address without the password, and still wants that. */
 static void add_redirected(ol_text *target, const char *from, const char *to)
 {
-    piece user = split(from).user;
-    url_parts parts = split(to);
-    ol_text_add_bytes(target, to, (size_t)(parts.host.data - to));
-    if (user.data && !parts.user.data && is_same_origin(from, to))
-        ol_text_add_bytes(target, user.data, user.length + strlen("@"));
-    ol_text_add(target, parts.host.data);
+    ol_authority before = ol_authority_of(from);
+    ol_authority after = ol_authority_of(to);
+    ol_text_add_bytes(target, to, (size_t)(after.host - to));
+    if (before.user && !after.user && is_same_origin(from, to))
+        ol_text_add_bytes(target, before.user, before.user_length + strlen("@"));
+    ol_text_add(target, after.host);
 }
 
 objlane_status ol_request_follow(const char *url, const char *location, ol_text *target)
@@ -170,8 +155,8 @@ objlane_status ol_request_follow(const char *url, const char *location, ol_text 
     if (code == CURLUE_OK)
         code = curl_url_get(parsed, CURLUPART_URL, &joined, 0);
     curl_url_cleanup(parsed);
-    bool is_web =
-        code == CURLUE_OK && (has_scheme(joined, "http:") || has_scheme(joined, "https:"));
+    bool is_web = code == CURLUE_OK && (ol_starts_with_any_case(joined, "http:") ||
+                                        ol_starts_with_any_case(joined, "https:"));
     ol_text followed = {0};
     if (is_web)
         add_redirected(&followed, url, joined);

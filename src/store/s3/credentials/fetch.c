@@ -3,7 +3,6 @@
 #include <curl/curl.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/thread.h"
 #include "base/util.h"
@@ -40,8 +39,7 @@ static size_t take_header(char *line, size_t size, size_t count, void *context)
     ol_fetch_reply *reply = context;
     char copy[64];
     size_t length = size * count;
-    if (length >= strlen(name) && length < sizeof copy &&
-        strncasecmp(line, name, strlen(name)) == 0) {
+    if (length >= strlen(name) && length < sizeof copy && ol_starts_with_any_case(line, name)) {
         (void)snprintf(copy, sizeof copy, "%.*s", (int)length, line);
         time_t date = curl_getdate(copy + strlen(name), NULL);
         if (date > 0)

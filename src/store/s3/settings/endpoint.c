@@ -2,7 +2,6 @@
 
 #include <curl/curl.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/util.h"
 #include "store/s3/settings.h"
@@ -43,20 +42,6 @@ bool ol_region_is_valid(const char *region)
 {
     size_t length = strspn(region, LOWER_CASE UPPER_CASE DIGITS "-_");
     return length > 0 && length <= LABEL_MAX && region[length] == '\0';
-}
-
-ol_authority ol_authority_of(const char *url)
-{
-    const char *separator = strstr(url, "://");
-    const char *host = separator ? separator + strlen("://") : url;
-    size_t length = strcspn(host, "/?#");
-    const char *user_end = memrchr(host, '@', length);
-    if (user_end) {
-        length -= (size_t)(user_end + 1 - host);
-        host = user_end + 1;
-    }
-    size_t host_length = *host == '[' ? strcspn(host, "]") + 1 : strcspn(host, ":");
-    return (ol_authority){host, ol_min(host_length, length), length};
 }
 
 /* An absent part adds nothing, not even `prefix`. */
@@ -102,8 +87,7 @@ objlane_status ol_endpoint_parse(const char *given, const char *origin, char **e
         return ol_fail(OBJLANE_ERR_INVALID,
                        "%s is \"%s\", which has no scheme: write https://%s or http://%s", origin,
                        given, given, given);
-    if (strncasecmp(given, "http://", strlen("http://")) != 0 &&
-        strncasecmp(given, "https://", strlen("https://")) != 0)
+    if (!ol_starts_with_any_case(given, "http://") && !ol_starts_with_any_case(given, "https://"))
         return ol_fail(OBJLANE_ERR_INVALID, "%s is \"%s\", but must start with https:// or http://",
                        origin, given);
     ol_text url = {0};

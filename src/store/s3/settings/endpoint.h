@@ -3,15 +3,7 @@
 #define OL_STORE_S3_SETTINGS_ENDPOINT_H
 
 #include "base/text.h"
-
-/* Parts of a URL, pointing into it. */
-typedef struct ol_authority {
-    const char *host; /* an IPv6 address has its brackets */
-    size_t host_length;
-    size_t length; /* with any port; the path follows */
-} ol_authority;
-
-ol_authority ol_authority_of(const char *url);
+#include "store/url.h"
 
 /* Checks an endpoint that `origin` gave, and sets *endpoint to it without a default port or a
  * trailing slash. The caller frees that. */

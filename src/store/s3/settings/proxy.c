@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "store/s3/settings.h"
-#include "store/s3/settings/endpoint.h"
+#include "store/url.h"
 
 /* The lower-case variable wins, even if it is empty. */
 static const char *either_case(const ol_settings *settings, const char *lower, const char *upper)
@@ -45,7 +45,7 @@ const char *ol_settings_proxy(const ol_settings *settings, const char *url)
 {
     if (is_exempt(either_case(settings, "no_proxy", "NO_PROXY"), url))
         return "";
-    if (strncasecmp(url, "https:", strlen("https:")) == 0)
+    if (ol_starts_with_any_case(url, "https:"))
         return either_case(settings, "https_proxy", "HTTPS_PROXY");
     /* In a CGI program, HTTP_PROXY is whatever the visitor sent as a Proxy header. */
     bool is_cgi = ol_environment_find(&settings->environment, "REQUEST_METHOD") != NULL;
