@@ -177,7 +177,7 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
 
 static const char *pick_interface(ol_interfaces *interfaces)
 {
-    if (interfaces->count == 0)
+    if (!interfaces || interfaces->count == 0)
         return NULL;
     return interfaces->names[atomic_fetch_add(&interfaces->next, 1) % interfaces->count];
 }
@@ -199,8 +199,7 @@ static void set_fixed_options(ol_dial *dial)
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, dial->message);
 }
 
-/* Options that take a string copy it, and so can fail. */
-static objlane_status set_destination(CURL *easy, const ol_destination *destination)
+objlane_status ol_destination_apply(CURL *easy, const ol_destination *destination)
 {
     const struct {
         CURLoption option;
@@ -238,7 +237,7 @@ objlane_status ol_dial_start(ol_dialer *dialer, ol_dial *dial, const ol_destinat
     dial->multi = dialer->multi;
     dial->multi->dial_count++;
     set_fixed_options(dial);
-    status = set_destination(dial->easy, destination);
+    status = ol_destination_apply(dial->easy, destination);
     if (status != OBJLANE_OK)
         return status;
     CURLMcode code = curl_multi_add_handle(dial->multi->handle, dial->easy);

@@ -16,12 +16,15 @@ typedef struct ol_interfaces {
 
 /* Borrowed for the call that takes it. */
 typedef struct ol_destination {
-    const char *origin;  /* "https://host:port" */
+    const char *origin;  /* "https://host:port", or a whole URL for a transfer by libcurl */
     const char *proxy;   /* empty for none */
     const char *ca_file; /* either of these two may be NULL */
     const char *ca_directory;
-    ol_interfaces *interfaces;
+    ol_interfaces *interfaces; /* or NULL */
 } ol_destination;
+
+/* Tells a handle where to go, by which way, and whom to trust. It fails only for lack of memory. */
+objlane_status ol_destination_apply(CURL *easy, const ol_destination *destination);
 
 /* One of libcurl's multi handles, which makes and holds connections. */
 typedef struct ol_multi ol_multi;

@@ -6,6 +6,7 @@
 
 #include "base/thread.h"
 #include "base/util.h"
+#include "store/http/dialer.h"
 
 #define BACK_OFF_STEP (200 * OL_MILLISECOND)
 
@@ -66,25 +67,13 @@ static objlane_status add_header(transfer *job, const objlane_pair *header)
 /* libcurl copies these, and so can fail to set them. */
 static bool set_strings(CURL *easy, const ol_settings *settings, const ol_fetch_request *request)
 {
-    const struct {
-        CURLoption option;
-        const char *value;
-    } strings[] = {
-        {CURLOPT_URL, request->url},
-        {CURLOPT_CUSTOMREQUEST, request->method},
-        {CURLOPT_USERAGENT, "objlane/" OBJLANE_VERSION},
-        {CURLOPT_PROXY, request->may_use_proxy ? ol_settings_proxy(settings, request->url) : ""},
-        {CURLOPT_NOPROXY, ""},
-        {CURLOPT_CAINFO, settings->ca_file},
-        {CURLOPT_CAPATH, settings->ca_directory},
-        {CURLOPT_PROXY_CAINFO, settings->ca_file},
-        {CURLOPT_PROXY_CAPATH, settings->ca_directory},
-    };
-    for (size_t i = 0; i < OL_COUNT_OF(strings); i++) {
-        if (curl_easy_setopt(easy, strings[i].option, strings[i].value) == CURLE_OUT_OF_MEMORY)
-            return false;
-    }
-    return true;
+    ol_destination destination = {
+        .origin = request->url,
+        .proxy = request->may_use_proxy ? ol_settings_proxy(settings, request->url) : "",
+        .ca_file = settings->ca_file,
+        .ca_directory = settings->ca_directory};
+    return ol_destination_apply(easy, &destination) == OBJLANE_OK &&
+           curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method) != CURLE_OUT_OF_MEMORY;
 }
 
 static objlane_status start(transfer *job, const ol_settings *settings,
