@@ -59,9 +59,7 @@ OBJLANE_API bool objlane_batch_wait(objlane_operation *const *operations, size_t
                                     int timeout_ms)
 {
     for (size_t i = count; i-- > 0;) {
-        size_t index = 0;
-        /* Unlike objlane_wait(), this looks without taking the client's lock. */
-        if (!operations[i] || objlane_wait_any(&operations[i], 1, 0, &index) != OBJLANE_PENDING)
+        if (!operations[i] || objlane_wait(operations[i], 0, NULL) != OBJLANE_PENDING)
             continue;
         if (objlane_wait(operations[i], timeout_ms, NULL) == OBJLANE_PENDING)
             return false;
