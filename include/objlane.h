@@ -1046,7 +1046,7 @@ OBJLANE_API objlane_status objlane_start_unpack(objlane_client *client, const ch
 
 /* A contiguous tensor, or a range of one. A list is in the order of `tensor` and then `offset`. */
 typedef struct objlane_weights {
-    void *memory;   /* host or device, aligned to the width */
+    void *memory;   /* host, or device and aligned to the width */
     void *previous; /* find: as many bytes, beside `memory` or in host memory, best pinned */
     uint64_t size;
     uint64_t offset; /* of the range in its tensor, in bytes */

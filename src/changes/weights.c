@@ -45,10 +45,10 @@ objlane_status ol_weights_check(const objlane_client *client, const objlane_weig
 objlane_status ol_weights_locate(const objlane_weights *weights, const void *memory,
                                  ol_locator *locator, int *device)
 {
-    objlane_status status =
-        (uintptr_t)memory % weights->width
-            ? ol_fail(OBJLANE_ERR_INVALID, "the memory is not aligned to the width")
-            : ol_memory_locate(locator, memory, weights->size, device);
+    objlane_status status = ol_memory_locate(locator, memory, weights->size, device);
+    /* On the host any address will do, since a mapped safetensors file need not be aligned. */
+    if (status == OBJLANE_OK && *device != OL_HOST && (uintptr_t)memory % weights->width)
+        status = ol_fail(OBJLANE_ERR_INVALID, "the device memory is not aligned to the width");
     if (status != OBJLANE_OK)
         ol_error_prefix("tensor %" PRIu32, weights->tensor);
     return status;

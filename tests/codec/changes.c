@@ -320,7 +320,7 @@ TEST(changes_refuse_wrong_arguments)
                  {{words, words, 4, UINT64_MAX - 3, 2, 4}, "256 TiB"},
                  {{words, words, 4, 0, 0, 4}, "order"},
                  {{words, words, 4, 4, 1, 4}, "order"},
-                 {{(char *)words + 1, words, 4, 0, 2, 2}, "aligned"},
+                 {{(char *)on_gpu.span.memory + 1, words, 4, 0, 2, 2}, "aligned"},
                  {{words, NULL, 4, 0, 2, 2}, "NULL"},
                  {{words, on_gpu.span.memory, 4, 0, 2, 2}, "host memory"}};
     for (size_t i = 0; i < OL_COUNT_OF(cases); i++) {

@@ -149,6 +149,23 @@ def test_memory_that_only_the_subscriber_shares(tmp_path, publisher_of):
     assert raw({"": served}) == raw({"": flat})
 
 
+def test_tensors_at_odd_addresses(tmp_path, publisher_of):
+    """As in a mapped file whose header is not padded, such as GPT-2's."""
+
+    def unaligned():
+        dtypes = torch.bfloat16, torch.float32, torch.float64
+        return {
+            str(each): torch.frombuffer(bytearray(4001), dtype=each, offset=1) for each in dtypes
+        }
+
+    model, served = unaligned(), unaligned()
+    publisher, subscriber = publisher_of(tmp_path), Subscriber(tmp_path)
+    for _ in range(2):
+        assert advance(publisher, model) == subscriber.update(served)
+        assert raw(served) == raw(model)
+    assert not publisher.last.is_anchor
+
+
 def test_packed_anchors(tmp_path, publisher_of):
     model, served = mixed(), mixed(seed=1)
     advance(publisher_of(tmp_path, packed=True), model, 2)
