@@ -74,6 +74,15 @@ def test_a_later_format_is_named(folder):
     assert caught.value.errno == errno.ENOTSUP
 
 
+@pytest.mark.parametrize("name", ["latest.json", "versions/0000000003.json"])
+def test_a_publisher_leaves_a_later_format_alone(folder, name):
+    (folder / name).write_bytes(seal(fields_of(folder / name) | {"format": 2}))
+    before = sorted(folder.rglob("*"))
+    with Publisher(folder, keep=1) as publisher, pytest.raises(OSError, match="upgrade objlane"):
+        publisher.publish(weights(4))
+    assert sorted(folder.rglob("*")) == before
+
+
 def places_in(value):
     if isinstance(value, (dict, list)):
         for key in list(value) if isinstance(value, dict) else range(len(value)):

@@ -128,6 +128,11 @@ class Folder:
             why = f"{self.shown} has no version {version}: {error.strerror}"
             raise FileNotFoundError(errno.ENOENT, why) from None
 
+    def check_format(self, version: int) -> None:
+        """Versions of a later format must be neither followed by ours nor pruned."""
+        with contextlib.suppress(FileNotFoundError, CorruptError):
+            self.read(_manifest_name(version), dict)
+
     def has(self, version: int) -> bool:
         return self.client.exists(self.url_of(_manifest_name(version)), **self.read_options)
 

@@ -42,7 +42,7 @@ def unseal(text: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         raise CorruptError("it is not JSON") from None
     if number(fields.get("format"), "format") != FORMAT:
-        why = f"it has format {fields['format']}, and this objlane reads {FORMAT}"
+        why = f"it has format {fields['format']}, and this objlane reads {FORMAT}; upgrade objlane"
         raise OSError(errno.ENOTSUP, why)
     return fields
 

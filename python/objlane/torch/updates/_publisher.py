@@ -231,12 +231,16 @@ class Publisher:
 
     def _begin(self) -> tuple[int, str, bool]:
         """The next version, its id, and whether it follows our last."""
+        if self._base is None:
+            self._folder.hint()  # which refuses a later format before anything is written
         self._lease.claim()
         version_id = secrets.token_hex(8)
         with contextlib.suppress(FileNotFoundError, CorruptError):
             if self._base and self._folder.manifest(self._base.version).id == self._base.id:
                 return self._base.version + 1, version_id, True
-        return self._folder.newest(listed=True) + 1, version_id, False
+        newest = self._folder.newest(listed=True)
+        self._folder.check_format(newest)
+        return newest + 1, version_id, False
 
     def _find(self, layout: Layout, sources: Sequence[Source], found: _codec.Found) -> _Finding:
         form = self._form(layout, sources)
