@@ -321,6 +321,15 @@ def test_waiting(tmp_path, publisher_of):
         subscriber.update(model, 2)
 
 
+def test_a_relative_folder_stays_where_it_was(tmp_path, publisher_of, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    publisher, subscriber = publisher_of("run", anchor_every=1, keep=1), Subscriber("run")
+    publisher.publish(mixed())
+    monkeypatch.chdir(tmp_path / "run")
+    assert publisher.publish(mixed()) == subscriber.wait(0) == 2
+    assert versions_in(tmp_path / "run", "data") == [2]
+
+
 def test_waiting_for_a_run_that_starts_again(tmp_path):
     subscriber, served = Subscriber(tmp_path / "run"), mixed()
     for seed in (1, 2):

@@ -53,6 +53,9 @@ class Folder:
         self._url = _urls.join(url, "")
         self._parsed = _urls.parse(self._url)
         self.shown = self._parsed.shown
+        if self._parsed.is_local:  # the working directory may change during a run
+            self._url = _urls.join(_urls.of_path(self._parsed.key), "")
+            self._parsed = _urls.parse(self._url)
 
     def url_of(self, name: str) -> str:
         return _urls.join(self._url, name)
