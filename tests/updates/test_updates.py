@@ -149,6 +149,18 @@ def test_memory_that_only_the_subscriber_shares(tmp_path, publisher_of):
     assert raw({"": served}) == raw({"": flat})
 
 
+@pytest.mark.parametrize("tied", ["ac", "bc", "bd"])
+@pytest.mark.parametrize("view", [torch.Tensor.detach, torch.Tensor.t])
+def test_ties_that_cross_those_of_the_publisher(tmp_path, publisher_of, tied, view):
+    model = dict.fromkeys("ab", torch.ones(2, 3)) | dict.fromkeys("cd", torch.full((2, 3), 2.0))
+    publisher_of(tmp_path).publish({name: view(tensor) for name, tensor in model.items()})
+    served = {name: view(torch.zeros(2, 3)) for name in model}
+    served[tied[0]] = served[tied[1]]
+    with pytest.raises(ValueError, match="published values differ"):
+        Subscriber(tmp_path).update(served)
+    assert not any(tensor.any() for tensor in served.values())
+
+
 def test_tensors_at_odd_addresses(tmp_path, publisher_of):
     """As in a mapped file whose header is not padded, such as GPT-2's."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -46,6 +46,11 @@ def _memory(tensor: torch.Tensor) -> tuple[int, int, int]:
     return tensor.get_device(), tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
 
 
+def _place(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that have the same bytes in the same order."""
+    return _memory(tensor), tensor.is_contiguous() or (tensor.shape, tensor.stride())
+
+
 def _signature(state: Mapping[str, Any], names: Iterable[str]) -> list[object]:
     tensors = map(state.get, names)
     return [
@@ -67,6 +72,7 @@ class Targets:
         self._twins: list[tuple[int, int]] = []  # tied only here
         self._copied: set[int] = set()  # changed in a contiguous copy
         used = {}
+        holders: dict[Hashable, int] = {}
         for number, spec in enumerate(layout.tensors):
             names = [name for name in (spec.name, *aliases.get(spec.name, ())) if name in state]
             if not names:
@@ -75,9 +81,9 @@ class Targets:
             for name in names:
                 tensor = used[name] = state[name]
                 _check(name, tensor, spec)
-                if tensor is not first and not (
-                    _memory(tensor) == _memory(first) and tensor.stride() == first.stride()
-                ):
+                if (holder := holders.setdefault(_place(tensor), number)) != number:
+                    self._twins.append((number, holder))
+                if tensor is not first and _place(tensor) != _place(first):
                     self._mirrors.append((tensor, first))
         if isinstance(model, torch.nn.Module):
             _check_owned(model, used)
@@ -99,15 +105,14 @@ class Targets:
                 self._copied.add(number)
             elif tensor.numel():
                 spans.append((_memory(tensor), number))
-        last, holder = (-2, 0, 0), 0
+        last = (-2, 0, 0)
         for span, number in sorted(spans):
             if span == last:
-                self._twins.append((number, holder))
                 del self._tensors[number]
             elif span[0] == last[0] and span[1] < last[2]:
                 self._copied.add(number)
             else:
-                last, holder = span, number
+                last = span
 
     def check_ties(self, checksums: Sequence[int]) -> None:
         for number, holder in self._twins:
