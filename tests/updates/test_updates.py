@@ -5,6 +5,7 @@ import shutil
 import threading
 import zlib
 
+import numpy as np
 import pytest
 import torch
 
@@ -428,6 +429,12 @@ class TestOnePublisher:
 
     def test_one_that_is_dropped_lets_go(self, tmp_path):
         assert [Publisher(tmp_path, lease=60).publish(mixed()) for _ in range(2)] == [1, 2]
+
+    def test_numbers_may_be_numpy_scalars(self, tmp_path):
+        with Publisher(tmp_path, lease=np.float32(60)) as publisher:
+            publisher.publish(mixed())
+        assert not (tmp_path / "publisher.json").exists()
+        assert type(Subscriber(tmp_path).update(mixed(), np.int64(1))) is int
 
     def test_a_dead_one_is_outwaited_and_stays_out(self, tmp_path, publisher_of):
         stalled, model = publisher_of(tmp_path, lease=0), mixed()

@@ -68,7 +68,8 @@ class _Finding(NamedTuple):
 
 
 def _at_least_one(value: int, what: str) -> int:
-    if unsigned(value, what) == 0:
+    value = unsigned(value, what)
+    if value == 0:
         raise ValueError(f"{what} must be above 0")
     return value
 
@@ -132,7 +133,7 @@ class Publisher:
         self._dtype, self._coding, self._group = dtype, coding, group
         self._is_pinned, self._is_packed = previous == "pinned", packed
         self._folder = Folder(url, client, options)
-        self._lease = Lease(self._folder, lease)
+        self._lease = Lease(self._folder, float(lease))
         self._finalizer = weakref.finalize(self, self._lease.abandon)
         self._lock = threading.Lock()  # for all that follows
         self._previous: list[torch.Tensor] = []

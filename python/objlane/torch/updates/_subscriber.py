@@ -227,6 +227,7 @@ class Subscriber:
 
 
 def checked_version(version: int | None) -> int | None:
-    if version is not None and unsigned(version, "version") == 0:
+    version = None if version is None else unsigned(version, "version")
+    if version == 0:
         raise ValueError("versions start at 1")
     return version
