@@ -11,7 +11,7 @@ import torch
 
 import objlane
 import objlane.torch
-from objlane.torch.updates import ConflictError, Publisher, Subscriber, _sources
+from objlane.torch.updates import ConflictError, Publisher, Subscriber, _reader, _sources
 from objlane.torch.updates._manifest import seal
 from support import faults
 from updates.weights import Tied, mixed, raw, step
@@ -92,6 +92,21 @@ def test_the_cheaper_way_is_taken(server, publisher_of):
     loaded["wide"].zero_()
     Subscriber(url).update(loaded)
     assert fetched(server) == ([13], [14])
+
+
+def test_a_late_joiner_holds_few_changes_at_once(tmp_path, publisher_of, monkeypatch):
+    publisher, model, counts = publisher_of(tmp_path), mixed(), []
+    advance(publisher, model, 6)
+    apply = _reader._codec.apply
+
+    def count(session, changes, pieces):
+        counts.append(len(changes))
+        apply(session, changes, pieces)
+
+    monkeypatch.setattr(_reader._codec, "apply", count)
+    monkeypatch.setattr(_reader, "_LEG_BYTES", 2.5 * publisher.last.changes_bytes)
+    Subscriber(tmp_path).fetch(mixed(seed=1))
+    assert counts == [2, 2, 1]
 
 
 def test_dense_changes(tmp_path, publisher_of):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -23,6 +23,7 @@ T = TypeVar("T")
 GONE = (FileNotFoundError, ChangedError, CorruptError)
 _ATTEMPTS = 5
 _MOST_GROWTH = 32  # a record, an entry and a padded block for a tensor of one byte
+_LEG_BYTES = 1 << 30
 _HOST = torch.device("cpu")
 
 
@@ -39,6 +40,18 @@ class Route(NamedTuple):
 
     def arrived(self) -> Route:
         return Route(self.end, [], self.layout)
+
+    def legs(self) -> Iterator[Route]:
+        """In parts of bounded size, since all the changes together can be many times the model."""
+        leg, size = Route(self.start, [], self.layout), 0
+        for step in self.steps:
+            more = step.changes.size if step.changes else 0
+            if leg.steps and size + more > _LEG_BYTES:
+                yield leg
+                leg, size = leg.arrived(), 0
+            leg.steps.append(step)
+            size += more
+        yield leg
 
 
 def _room_on(device: torch.device, size: int) -> torch.device:
@@ -163,7 +176,8 @@ class Reader:
             if name not in loaded or (loaded[name].dtype, loaded[name].shape) != (dtype, shape):
                 raise CorruptError(f"{self._name(route.start)} lacks tensor {name!r} as published")
         pieces = [Piece(number, loaded[spec.name]) for number, spec in specs.items()]
-        _codec.apply(folder.client._session(), self.changes(route, device), pieces)
+        for leg in route.legs():
+            _codec.apply(folder.client._session(), self.changes(leg, device), pieces)
         self.verify(route, pieces)
         return pieces
 
