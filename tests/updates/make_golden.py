@@ -1,9 +1,10 @@
 """The versions in golden/. They are computed, so that they depend on no generator's release.
 
-Run this only to add a folder. Those that exist must never change.
+Run this, as a module from tests/, only to add a folder. Those that exist must never change.
 """
 
 import hashlib
+import tempfile
 from pathlib import Path
 
 import torch
@@ -54,7 +55,29 @@ def write(folder, coding):
             publisher.publish(weights(version))
 
 
+def write_shards(dist, folder):
+    """Leaves versions 3 to 5, of which two are packed anchors with changes, and a lease."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    from objlane.torch.updates import Publisher
+
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    with Publisher(folder, anchor_every=2, keep=2, packed=True, lease=0) as publisher:
+        for version in range(1, 6):
+            model = weights(version)
+            for name in ("bytes", "dense", "floats", "long"):
+                model[name] = distribute_tensor(model[name], mesh, [Shard(0)])
+            publisher.publish(model)
+
+
 if __name__ == "__main__":
     for each in CODINGS:
         if not (GOLDEN / f"v1-{each}").exists():
             write(GOLDEN / f"v1-{each}", each)
+    if not (GOLDEN / "v1-shards").exists():
+        from support.ranks import Ranks
+
+        with Ranks(2) as ranks, tempfile.TemporaryDirectory() as scratch:
+            ranks.join(Path(scratch, "group"))
+            ranks.run(write_shards, GOLDEN / "v1-shards")

@@ -4,6 +4,8 @@ import json
 import struct
 import zlib
 
+from codec.reference import unpack
+
 MASK = 2**64 - 1
 
 
@@ -86,10 +88,17 @@ def apply_file(tensors, index, blocks, seen):
     assert not blocks
 
 
+def read_original(path):
+    if path.exists():
+        return path.read_bytes()
+    return bytes(unpack(path.with_name(f"{path.name}.olpack").read_bytes()))
+
+
 def read_anchor(folder, names):
     files = json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"]
+    originals = {file: read_original(folder / file) for file in set(files.values())}
     for name in names:
-        stored = (folder / files[name]).read_bytes()
+        stored = originals[files[name]]
         start = 8 + int.from_bytes(stored[:8], "little")
         begin, end = json.loads(stored[8:start])[name]["data_offsets"]
         yield bytearray(stored[start + begin : start + end])

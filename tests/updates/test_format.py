@@ -26,6 +26,17 @@ def test_golden_folders_are_followed(coding):
         assert raw(model) == raw(weights(version))
 
 
+def test_the_golden_folder_of_two_ranks_is_followed_and_continued(tmp_path):
+    folder = shutil.copytree(GOLDEN / "v1-shards", tmp_path / "run")
+    assert list(reference.follow(folder, set())) == [raw(weights(each)) for each in (3, 4, 5)]
+    subscriber, model = Subscriber(folder), weights(9)
+    for version in (5, 3, 4, 5):
+        assert subscriber.update(model, version) == version
+        assert raw(model) == raw(weights(version))
+    with Publisher(folder) as publisher:
+        assert publisher.publish(weights(6)) == subscriber.update(model) == 6
+
+
 @each_coding
 def test_the_page_describes_the_golden_folders(coding):
     seen = set()
