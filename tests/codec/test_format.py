@@ -43,6 +43,12 @@ def test_the_library_opens_golden_files(name, tool, tmp_path):
     assert (tmp_path / "plain").read_bytes() == ORIGINALS[name]
 
 
+def test_the_command_opens_golden_files(cli, tmp_path):
+    """This path also parses their headers, and must never grow too strict for them."""
+    cli("unpack", GOLDEN, tmp_path)
+    assert {path.stem: path.read_bytes() for path in tmp_path.iterdir()} == ORIGINALS
+
+
 @each_golden
 def test_the_page_is_enough_to_open_golden_files(name):
     assert reference.crc(b"123456789") == 0xE3069283
