@@ -281,6 +281,24 @@ def test_a_move_loses_nothing(place):
     assert fs.cat(top, recursive=True) == {f"{top}/e/one": b"1", f"{top}/d/inner/deep/two": b"2"}
 
 
+@pytest.mark.parametrize(
+    ("call", "key", "error"),
+    [
+        ("get", "d/../outside", ValueError),
+        ("copy", "d/../outside", ValueError),
+        ("mv", "d/../outside", ValueError),
+        ("mv", "d//one", shutil.SameFileError),
+        ("mv", "d/./one", shutil.SameFileError),
+    ],
+)
+def test_a_key_that_means_another_place_on_a_disk(server, tmp_path, call, key, error):
+    server.put("d/one", b"1")
+    server.put(key, b"2")
+    with pytest.raises(error):
+        getattr(FileSystem(), call)(server.url("d"), f"{tmp_path}/copy", recursive=True)
+    assert (len(server.store.objects), os.listdir(tmp_path)) == (2, [])
+
+
 def test_a_removal_follows_no_link(tmp_path):
     fs = FileSystem()
     fs.pipe({f"{tmp_path}/kept/file": b"kept", f"{tmp_path}/gone/file": b""})

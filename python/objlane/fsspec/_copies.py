@@ -225,12 +225,25 @@ class Copies(Folders):
         plan.put(lpath, rpath, recursive, maxdepth=maxdepth)
         _run(self.put_file, plan, callback, keywords)
 
+    def _place(self, path: Any) -> str:
+        """Where a path leads. In a key "..", "." and "//" are literal, but not on a disk."""
+        url = self._url(path)
+        return os.path.normpath(f"/{url.lstrip('/')}") if url.startswith("/") else url
+
+    def _check_inside(self, folder: Any, pairs: list[tuple[str, str]]) -> None:
+        top = self._place(folder)
+        for source, destination in pairs:
+            if os.path.commonpath([top, self._place(destination)]) != top:
+                shown = _urls.parse(self._url(source)).shown
+                raise ValueError(f"{shown} would be copied to a place outside {top}")
+
     def _pairs(self, path1: Any, path2: Any, *how: Any) -> list[tuple[str, str]]:
         plan = Plan(self)
         plan.copy(*_literal(path1, path2, self._has_file, self.isdir), *how)
-        return [
-            (self._strip_protocol(one), self._strip_protocol(other)) for one, other in plan.pairs
-        ]
+        pairs = [(self._strip_protocol(a), self._strip_protocol(b)) for a, b in plan.pairs]
+        if not isinstance(path2, list) and self._is_local(self._strip_protocol(path2)):
+            self._check_inside(path2, pairs)
+        return pairs
 
     def _copy_all(
         self, pairs: list[tuple[str, str]], skips_absent: bool, keywords: dict[str, Any]
@@ -273,7 +286,7 @@ class Copies(Folders):
         sources = [source for source, _ in pairs]
         files = set(itertools.compress(sources, Crew().map(self._has_file, sources)))
         copies = [destination for source, destination in pairs if source in files]
-        if len({*files, *copies}) < len(files) + len(copies):
+        if len(set(map(self._place, [*files, *copies]))) < len(files) + len(copies):
             raise shutil.SameFileError("the move would replace a file that it also moves")
         self._copy_all(pairs, False, keywords)
         Crew().map(self.rm_file, sorted(files))
