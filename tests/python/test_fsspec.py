@@ -276,6 +276,8 @@ def test_a_move_loses_nothing(place):
         fs.mv(f"{top}/d/one", f"{top}/d/")
     with pytest.raises(shutil.SameFileError):
         fs.mv([f"{top}/d/one", f"{top}/d/deep/two"], [f"{top}/both"] * 2)
+    with pytest.raises(IsADirectoryError):
+        fs.mv(f"{top}/d", f"{top}/e")
     fs.mv(f"{top}/d/*", f"{top}/e/", recursive=True, maxdepth=1)
     fs.mv(f"{top}/d", f"{top}/d/inner", recursive=True)
     assert fs.cat(top, recursive=True) == {f"{top}/e/one": b"1", f"{top}/d/inner/deep/two": b"2"}

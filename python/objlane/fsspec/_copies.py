@@ -283,6 +283,8 @@ class Copies(Folders):
         if self._strip_protocol(path1) == self._strip_protocol(path2):
             return
         pairs = self._pairs(path1, path2, recursive, maxdepth)
+        if not (pairs or recursive) and self.isdir(path1):
+            raise IsADirectoryError(errno.EISDIR, f"{self._url(path1)} needs recursive=True")
         sources = [source for source, _ in pairs]
         files = set(itertools.compress(sources, Crew().map(self._has_file, sources)))
         copies = [destination for source, destination in pairs if source in files]
