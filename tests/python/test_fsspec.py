@@ -310,6 +310,16 @@ def test_a_removal_follows_no_link(tmp_path):
     assert [*map(str, tmp_path.rglob("*"))] == [f"{tmp_path}/kept", f"{tmp_path}/kept/file"]
 
 
+def test_a_final_slash_removes_only_folders(server):
+    fs = S3FileSystem()
+    for key in "both", "both/inner", "file", "folder/inner":
+        server.put(key, b"")
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        fs.rm(server.url("file/"), recursive=True)
+    fs.rm([server.url("both/"), server.url("f*/")], recursive=True)
+    assert sorted(server.store.objects) == ["both", "file"]
+
+
 def test_the_markers_of_folders(server):
     fs = S3FileSystem()
     server.put("marked/", b"")

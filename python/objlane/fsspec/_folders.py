@@ -267,15 +267,23 @@ class Folders(fsspec.AbstractFileSystem):  # type: ignore[misc]
                 if error.errno not in (errno.ENOTEMPTY, errno.ENOTSUP, errno.ENOENT, errno.ENOTDIR):
                     raise
 
-    def _expand(self, path: str, recursive: bool, maxdepth: int | None) -> dict[str, Info]:
-        """All that a path or a pattern names."""
+    def _top(self, path: str, is_folder: bool) -> Info:
+        if self._is_local(path) and os.path.islink(self._url(path)):
+            return {"type": "link"}
+        if not is_folder:
+            return self.info(path)
+        if not self.isdir(path):
+            raise FileNotFoundError(errno.ENOENT, f"there is no folder {self._url(path)}/")
+        return _folder_info(path)
+
+    def _expand(self, given: Any, recursive: bool, maxdepth: int | None) -> dict[str, Info]:
+        """All that a path or a pattern names. A final "/" spares files of the same name."""
+        path, is_folder = self._strip_protocol(given), stringify_path(given).endswith("/")
         is_pattern = self._is_pattern(path)
         if is_pattern:
-            tops = self.glob(path, maxdepth=maxdepth, detail=True)
-        elif self._is_local(path) and os.path.islink(self._url(path)):
-            tops = {path: {"type": "link"}}
+            tops = self.glob(path + "/" * is_folder, maxdepth=maxdepth, detail=True)
         else:
-            tops = {path: self.info(path)}
+            tops = {path: self._top(path, is_folder)}
         found, depth = dict(tops), maxdepth and maxdepth - is_pattern
         for top, info in tops.items():
             if recursive and depth != 0 and info["type"] == "directory":
@@ -284,7 +292,7 @@ class Folders(fsspec.AbstractFileSystem):  # type: ignore[misc]
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
         """A bucket is emptied, and stays."""
-        paths = self._strip_protocol(path if isinstance(path, list) else [path])
+        paths = path if isinstance(path, list) else [path]
         parts = Crew().map(lambda each: self._expand(each, recursive, maxdepth), paths)
         found = {name: info["type"] for part in parts for name, info in part.items()}
         folders = [name for name, kind in found.items() if kind == "directory"]
