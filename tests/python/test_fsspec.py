@@ -329,6 +329,13 @@ def test_the_markers_of_folders(server):
     assert not server.store.objects
 
 
+@pytest.mark.parametrize("path", ["", "data.csv", "data/train", "./data", "my data/train"])
+def test_a_path_without_a_store_is_refused(server, path):
+    for call in FileSystem().exists, FileSystem().info, FileSystem().cat_file:
+        with pytest.raises(ValueError, match="starts with its store"):
+            call(path)
+
+
 def test_a_refusal_is_not_an_absence(server):
     fs = FileSystem()
     server.on("*", faults.error(403, "AccessDenied"))

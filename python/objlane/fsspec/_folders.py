@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -24,6 +25,14 @@ Info: TypeAlias = dict[str, Any]
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 # fsspec's own options, which concern its cache of listings and its event loop.
 _UNUSED = ("use_listings_cache", "listings_expiry_time", "max_paths", "asynchronous", "loop")
+
+
+@functools.lru_cache(maxsize=32)
+def _is_scheme(name: str) -> bool:
+    try:
+        return name == "file" or not _urls.parse(f"{name}://owner/name").is_local
+    except ValueError:
+        return False
 
 
 def _folder_info(path: str) -> Info:
@@ -90,7 +99,7 @@ class Folders(fsspec.AbstractFileSystem):  # type: ignore[misc]
         if self.scheme and (found := _SCHEME.match(path)):
             raise ValueError(f"this file system serves {self.scheme}://, and not {found[0]}")
         scheme, _, rest = (self.scheme, "", path) if self.scheme else path.partition("/")
-        if not scheme:
+        if not _is_scheme(scheme):
             raise ValueError("a path starts with its store, as in s3/BUCKET/KEY or file/tmp/NAME")
         return scheme, rest
 
