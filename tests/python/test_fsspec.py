@@ -417,6 +417,18 @@ def test_it_takes_over_only_when_asked(server):
         objlane.fsspec.register("ftp")
 
 
+def test_the_settings_in_client_kwargs(server, monkeypatch):
+    url = server.put("key", b"data")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"{server.endpoint}/elsewhere")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    given = {"aws_access_key_id": server.access_key, "aws_secret_access_key": server.secret_key}
+    given["endpoint_url"] = server.endpoint
+    fs = S3FileSystem(key=None, secret=None, endpoint_url=None, client_kwargs=given)
+    assert fs.cat(url) == b"data"
+    with pytest.raises(TypeError, match="ca_bundle"):  # to botocore it means certificates
+        S3FileSystem(client_kwargs={"verify": "bundle.pem"})
+
+
 @pytest.fixture(scope="module")
 def table():
     """Its columns' chunks are too far apart to be read together."""

@@ -28,8 +28,13 @@ class S3FileSystem(FileSystem):
     scheme = "s3"
 
     def __init__(self, *, client_kwargs: dict[str, Any] | None = None, **options: Any) -> None:
-        given = (client_kwargs or {}) | options
-        super().__init__(**{_S3FS_NAMES.get(name, name): value for name, value in given.items()})
+        if "verify" in (client_kwargs or {}):
+            raise TypeError("verify in client_kwargs is not supported; give a file as ca_bundle")
+        # As in s3fs, a None does not undo the same setting under another name or in client_kwargs.
+        given = [*(client_kwargs or {}).items(), *options.items()]
+        super().__init__(
+            **{_S3FS_NAMES.get(k, k): value for k, value in given if value is not None}
+        )
 
 
 class GoogleFileSystem(FileSystem):
