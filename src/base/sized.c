@@ -10,6 +10,39 @@ enum {
     LARGEST_STRUCT = 16384
 };
 
+/* A later version can give a reserved field a meaning only if this one refuses it. */
+#define RESERVED_IN(type)                                           \
+    {                                                               \
+#type, offsetof(type, reserved), sizeof((type){0}.reserved) \
+    }
+
+static const struct {
+    const char *name;
+    size_t offset;
+    size_t size;
+} RESERVED[] = {RESERVED_IN(objlane_request), RESERVED_IN(objlane_options),
+                RESERVED_IN(objlane_save_options), RESERVED_IN(objlane_buffer_options),
+                RESERVED_IN(objlane_cache_options)};
+
+static bool is_zero(const void *bytes, size_t start, size_t end)
+{
+    while (start < end && ((const char *)bytes)[start] == 0)
+        start++;
+    return start >= end;
+}
+
+static objlane_status check_reserved(const void *ours, const char *name)
+{
+    for (size_t i = 0; i < OL_COUNT_OF(RESERVED); i++) {
+        if (strcmp(name, RESERVED[i].name) != 0)
+            continue;
+        return is_zero(ours, RESERVED[i].offset, RESERVED[i].offset + RESERVED[i].size)
+                   ? OBJLANE_OK
+                   : ol_fail(OBJLANE_ERR_INVALID, "%s.reserved is not zero", name);
+    }
+    return OBJLANE_OK;
+}
+
 static size_t size_of(const void *sized)
 {
     return *(const size_t *)sized;
@@ -30,16 +63,13 @@ objlane_status ol_sized_read(void *ours, size_t our_size, const void *theirs, co
     if (status != OBJLANE_OK)
         return status;
     if (theirs) {
-        for (size_t at = our_size; at < size_of(theirs); at++) {
-            if (((const char *)theirs)[at] != 0)
-                return ol_fail(OBJLANE_ERR_UNSUPPORTED,
-                               "%s sets a field that objlane " OBJLANE_VERSION " does not know",
-                               name);
-        }
+        if (!is_zero(theirs, our_size, size_of(theirs)))
+            return ol_fail(OBJLANE_ERR_UNSUPPORTED,
+                           "%s sets a field that objlane " OBJLANE_VERSION " does not know", name);
         memcpy(ours, theirs, ol_min(our_size, size_of(theirs)));
     }
     *(size_t *)ours = our_size;
-    return OBJLANE_OK;
+    return check_reserved(ours, name);
 }
 
 void ol_sized_write(void *theirs, const void *ours, size_t our_size)

@@ -6,7 +6,7 @@
 #include "objlane.h"
 
 /* Fills `ours` from the caller's struct, with zeros for what that lacks or for NULL. A field that
- * this version does not know must be zero. `name` is the type's, for errors. */
+ * is reserved, or that this version does not know, must be zero. `name` is the type's. */
 objlane_status ol_sized_read(void *ours, size_t our_size, const void *theirs, const char *name);
 
 /* Refuses a struct to be filled whose size was never set. NULL passes. */

@@ -310,8 +310,6 @@ objlane_status objlane_cache_open(objlane_client *client, const char *url,
         status = ol_sized_read(&given, sizeof given, options, "objlane_cache_options");
     if (status != OBJLANE_OK)
         return status;
-    if (given.reserved != 0)
-        return ol_fail(OBJLANE_ERR_INVALID, "objlane_cache_options.reserved is not zero");
     objlane_cache *made = calloc(1, sizeof *made);
     if (!made)
         return ol_fail_no_memory();

@@ -328,8 +328,6 @@ static objlane_status begin(objlane_client *client, uint64_t size,
         return status;
     if (options->flags & ~(uint32_t)(OBJLANE_BUFFER_ZEROED | OBJLANE_BUFFER_READ_ONLY))
         return ol_fail(OBJLANE_ERR_INVALID, "%#x holds unknown flags of a buffer", options->flags);
-    if (options->reserved != 0)
-        return ol_fail(OBJLANE_ERR_INVALID, "objlane_buffer_options.reserved is not zero");
     return create(client, size, options->flags, buffer);
 }
 

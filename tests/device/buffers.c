@@ -74,6 +74,7 @@ TEST(bad_requests_are_errors)
     options.reserved = 1;
     assert_status(objlane_buffer_allocate(client, 1, &options, &buffer), OBJLANE_ERR_INVALID,
                   "reserved");
+    options.reserved = 0;
     options.flags = 1U << 9;
     assert_status(objlane_buffer_allocate(client, 1, &options, &buffer), OBJLANE_ERR_INVALID,
                   "flags");
