@@ -4,12 +4,17 @@
 
 #include "objlane.h"
 
-/* Python makes and reads these two with its struct module. */
+/* Python makes and reads these three with its struct module. */
 typedef struct transfer {
     uint64_t extent_count;
     uint64_t flags; /* besides the request's */
     void *stream;
 } transfer;
+
+typedef struct block {
+    uint64_t number;
+    uint64_t offset;
+} block;
 
 typedef struct outcome {
     uint64_t bytes;
@@ -51,6 +56,18 @@ OBJLANE_API objlane_status objlane_batch_start(objlane_client *client, bool is_p
         extents += transfers[i].extent_count;
     }
     return OBJLANE_OK;
+}
+
+/* Writes the extents of `count` blocks of a paged cache, given those of block 0 at offset 0. A
+ * piece of the next block follows the same piece of this one in memory. */
+OBJLANE_API void objlane_batch_lay_out(const objlane_extent *pieces, size_t piece_count,
+                                       const block *blocks, size_t count, objlane_extent *extents)
+{
+    for (const block *each = blocks; each < blocks + count; each++) {
+        for (const objlane_extent *piece = pieces; piece < pieces + piece_count; piece++)
+            *extents++ = (objlane_extent){each->offset + piece->offset, piece->length,
+                                          (char *)piece->memory + each->number * piece->length};
+    }
 }
 
 /* Returns whether all have ended. It waits only for the last that has not, which is likely to end

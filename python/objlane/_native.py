@@ -413,6 +413,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
 }
 _HELPER_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "objlane_batch_start": (c_int, _P, c_bool, _P, _P, c_size_t, _P, _P, _P, _P),
+    "objlane_batch_lay_out": (None, _P, c_size_t, _P, c_size_t, _P),
     "objlane_batch_wait": (c_bool, _P, c_size_t, c_int),
     "objlane_batch_read": (c_size_t, _P, c_size_t, _P, _P, _P, _P),
     "objlane_batch_cancel": (None, _P, c_size_t),

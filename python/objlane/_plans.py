@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ._memory import Marks, Span, Spans, common_stream, spans_of
 from ._native import WHOLE_OBJECT
 from ._options import Url, encode, unsigned
-from ._pages import Block, is_scattered, pieces_of
+from ._pages import Block, are_of_one_pages, is_scattered, lay_out, pieces_of
 
 # An objlane_extent, or a transfer of batch.c.
 _pack_row = struct.Struct("3L").pack
@@ -67,6 +67,40 @@ def _flatten(
     return spans, [sum(itertools.islice(left, len(each))) for each in lists]
 
 
+class _Layout(NamedTuple):
+    """The extents of some transfers, and how many, how large and on which stream each one's are."""
+
+    extents: bytes
+    owners: Sequence[Any]
+    counts: Sequence[int]
+    sizes: Sequence[int]
+    streams: Sequence[int]
+
+
+def _layout(
+    memories: Sequence[Any],
+    starts: list[int],
+    writable: bool,
+    stream: int | None,
+    marks: Marks | None,
+) -> _Layout:
+    count = len(memories)
+    if are_of_one_pages(memories):
+        blocks = lay_out(memories, starts, stream, marks)
+        same = blocks.piece_count, blocks.size, blocks.stream
+        return _Layout(blocks.extents, blocks.owners, *([each] * count for each in same))
+    if any(map(_is_list, set(map(type, memories)))) or _has_scattered(memories):
+        lists = [memory if _is_list(type(memory)) else (memory,) for memory in memories]
+        spans, counts = _flatten(lists, writable, stream, marks)
+        starts, sizes, streams = _join(spans, counts, starts, stream)
+    else:
+        spans = spans_of(memories, writable, stream, marks)
+        counts, sizes = [1] * count, spans.sizes
+        streams = [stream] * count if stream else spans.streams
+    extents = _rows(starts, spans.sizes, spans.addresses)
+    return _Layout(extents, spans.owners, counts, sizes, streams)
+
+
 def _plan(
     urls: Sequence[Url],
     memories: Sequence[Any],
@@ -80,21 +114,11 @@ def _plan(
     A get with no offset is of the whole object.
     """
     starts = [0 if offset is None else _checked(offset) for offset in offsets]
-    if any(map(_is_list, set(map(type, memories)))) or _has_scattered(memories):
-        lists = [memory if _is_list(type(memory)) else (memory,) for memory in memories]
-        spans, counts = _flatten(lists, not is_put, stream, marks)
-        starts, sizes, streams = _join(spans, counts, starts, stream)
-    else:
-        spans = spans_of(memories, not is_put, stream, marks)
-        counts, sizes = [1] * len(urls), spans.sizes
-        streams = [stream] * len(urls) if stream else spans.streams
+    extents, owners, counts, sizes, streams = _layout(memories, starts, not is_put, stream, marks)
     flags = [WHOLE_OBJECT if offset is None and not is_put else 0 for offset in offsets]
     whole_sizes = [size if flag else None for size, flag in zip(sizes, flags, strict=True)]
-    extents = _rows(starts, spans.sizes, spans.addresses)
     transfers = _rows(counts, flags, streams)
-    return Plan(
-        is_put, [encode(url) for url in urls], transfers, extents, spans.owners, whole_sizes
-    )
+    return Plan(is_put, [encode(url) for url in urls], transfers, extents, owners, whole_sizes)
 
 
 def _join(

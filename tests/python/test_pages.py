@@ -68,6 +68,21 @@ def test_blocks_go_in_batches_lists_and_ranges(client, device):
     assert torch.equal(cache[:, 20:], before[:, :20])
 
 
+@pytest.mark.parametrize("caches", [1, 2])
+def test_a_batch_of_blocks_keeps_each_ones_number_and_offset(client, device, caches):
+    content = random.Random(0).randbytes(4096)
+    client.put(URL, content)
+    arrays = [
+        [torch.zeros(9, size, dtype=torch.uint8, device=device) for size in (5, 70)]
+        for _ in range(caches)
+    ]
+    pages = [Pages(layers) for layers in arrays]
+    client.get_many((URL, pages[n % caches][8 - n], 100 * n) for n in range(9))
+    for n in range(9):
+        landed = b"".join(raw(layer[8 - n]) for layer in arrays[n % caches])
+        assert landed == content[100 * n :][:75]
+
+
 def test_a_strided_span_leaves_its_gaps(client):
     data, room = os.urandom(3000), np.zeros((30, 128), np.uint8)
     span = Span(room.ctypes.data + 8, 100, room, stride=128, count=30)
