@@ -61,7 +61,7 @@ bool ol_condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64
     return pthread_cond_timedwait(condition, mutex, &until) == 0;
 }
 
-static void pause_briefly(void)
+void ol_pause_briefly(void)
 {
     struct timespec pause = ol_timespec(50 * OL_MICROSECOND);
     nanosleep(&pause, NULL);
@@ -72,7 +72,7 @@ static void before_fork(void)
     atomic_fetch_add(&forks_waiting, 1);
     uint64_t deadline = ol_now() + FORK_PATIENCE;
     while (atomic_load(&guarded_threads) > 0 && ol_now() < deadline)
-        pause_briefly();
+        ol_pause_briefly();
 }
 
 static void after_fork_in_parent(void)
@@ -105,7 +105,7 @@ void ol_fork_guard_enter(void)
         if (atomic_load(&forks_waiting) == 0)
             return;
         atomic_fetch_sub(&guarded_threads, 1);
-        pause_briefly();
+        ol_pause_briefly();
     }
 }
 

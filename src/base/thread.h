@@ -19,6 +19,9 @@ void ol_condition_init(pthread_cond_t *condition);
 /* Returns false once the deadline has passed. UINT64_MAX waits for ever. */
 bool ol_condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline);
 
+/* For a wait that is too rare and short to deserve a condition variable. */
+void ol_pause_briefly(void);
+
 /* Differs in a forked child. A handle from another generation has lost its threads. */
 unsigned ol_fork_generation(void);
 

@@ -242,15 +242,19 @@ void ol_io_thread_measure(const ol_io_thread *thread, uint64_t *running, uint64_
     *runnable += ol_thread_time_runnable(thread->kernel_id);
 }
 
-void ol_io_thread_give(ol_io_thread *thread, ol_task *task)
+bool ol_io_thread_give(ol_io_thread *thread, ol_task *task)
 {
     task->thread = thread;
     pthread_mutex_lock(&thread->inbox_lock);
     ol_list_append(&thread->inbox, &task->link);
     bool had_mail = atomic_exchange(&thread->has_mail, true);
     pthread_mutex_unlock(&thread->inbox_lock);
-    if (!had_mail && thread != current_thread)
-        ol_loop_wake(thread->loop);
+    return !had_mail && thread != current_thread;
+}
+
+void ol_io_thread_wake(ol_io_thread *thread)
+{
+    ol_loop_wake(thread->loop);
 }
 
 void ol_io_thread_alert(ol_io_thread *thread)

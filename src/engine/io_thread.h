@@ -28,8 +28,11 @@ bool ol_io_thread_is_current(const ol_io_thread *thread);
 /* From any thread: adds its CPU time, and the time that it has waited for a core. */
 void ol_io_thread_measure(const ol_io_thread *thread, uint64_t *running, uint64_t *runnable);
 
+/* From any thread. Returns whether the thread has to be woken for it. */
+bool ol_io_thread_give(ol_io_thread *thread, ol_task *task);
+
 /* From any thread. */
-void ol_io_thread_give(ol_io_thread *thread, ol_task *task);
+void ol_io_thread_wake(ol_io_thread *thread);
 
 /* From any thread: makes the thread look for tasks whose operation is stopping. */
 void ol_io_thread_alert(ol_io_thread *thread);

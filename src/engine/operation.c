@@ -29,7 +29,6 @@ objlane_status ol_operation_create(objlane_client *client, const ol_operation_ki
     ol_list_init(&made->member_link);
     ol_list_init(&made->queue_link);
     ol_list_init(&made->watcher_link);
-    ol_condition_init(&made->ended);
     *operation = made;
     return OBJLANE_OK;
 }
@@ -135,7 +134,6 @@ static void destroy(objlane_operation *operation)
         operation->kind->free(operation);
     ol_scheduler_release(operation->scheduler);
     ol_error_clear(&operation->failure);
-    pthread_cond_destroy(&operation->ended);
     free(operation);
 }
 

@@ -118,7 +118,6 @@ struct objlane_operation {
     ol_link queue_link;  /* among those with work, or those about to conclude */
     ol_link watcher_link;
     ol_link append_link; /* among an upload's */
-    pthread_cond_t ended;
 };
 
 /* Makes the zeroed struct of `size` bytes that starts with an operation. */

@@ -374,8 +374,9 @@ void ol_scheduler_lock(ol_scheduler *scheduler)
     pthread_mutex_lock(&scheduler->lock);
 }
 
-/* The callback runs under the lock, so no waiter can free its context first. */
-static void announce_end(objlane_operation *operation)
+/* Returns the bells to ring. The callback runs under the lock, so no waiter can free its context
+ * first. */
+static uint64_t announce_end(objlane_operation *operation)
 {
     ol_scheduler *scheduler = operation->scheduler;
     ol_list_remove(&operation->member_link);
@@ -386,25 +387,40 @@ static void announce_end(objlane_operation *operation)
     atomic_fetch_add(&scheduler->endings, 1);
     if (operation->on_end)
         operation->on_end(operation->on_end_context);
-    pthread_cond_broadcast(&operation->ended);
     pthread_cond_broadcast(&scheduler->any_ended);
-    for (uint64_t bells = atomic_load(&operation->bells); bells; bells &= bells - 1)
+    return atomic_load(&operation->bells);
+}
+
+/* Waking a thread takes microseconds. Under the lock, that would put the other threads to sleep in
+ * turn, and small objects would move at the pace of their waking. */
+static void unlock_and_wake(ol_scheduler *scheduler, uint64_t bells)
+{
+    ol_sleepers sleepers;
+    bool wakes = ol_threads_take_unwoken(&scheduler->threads, &sleepers) || bells != 0;
+    if (wakes)
+        atomic_fetch_add(&scheduler->wakers, 1);
+    pthread_mutex_unlock(&scheduler->lock);
+    if (!wakes)
+        return;
+    ol_threads_wake(&scheduler->threads, &sleepers);
+    for (; bells; bells &= bells - 1)
         pthread_cond_broadcast(&scheduler->bells[__builtin_ctzll(bells)]);
+    atomic_fetch_sub(&scheduler->wakers, 1);
 }
 
 void ol_scheduler_unlock(ol_scheduler *scheduler)
 {
-    for (;;) {
+    for (uint64_t bells = 0;;) {
         dispatch(scheduler);
         meter_activity(scheduler);
         ol_link *link = ol_list_pop(&scheduler->concluding);
-        pthread_mutex_unlock(&scheduler->lock);
+        unlock_and_wake(scheduler, bells);
         if (!link)
             return;
         objlane_operation *operation = OL_CONTAINER_OF(link, objlane_operation, queue_link);
         ol_operation_conclude(operation);
         pthread_mutex_lock(&scheduler->lock);
-        announce_end(operation);
+        bells = announce_end(operation);
     }
 }
 
@@ -460,6 +476,8 @@ void ol_scheduler_drain(ol_scheduler *scheduler)
 
 void ol_scheduler_close(ol_scheduler *scheduler)
 {
+    while (atomic_load(&scheduler->wakers) > 0)
+        ol_pause_briefly();
     ol_stream_watcher_close(&scheduler->watcher);
     ol_threads_close(&scheduler->threads);
     ol_scheduler_release(scheduler);

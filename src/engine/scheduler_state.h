@@ -21,13 +21,14 @@ typedef struct ol_totals {
 } ol_totals;
 
 struct ol_scheduler {
-    atomic_uint references;
     _Atomic uint64_t endings; /* written under `lock` */
+    atomic_uint
+        wakers; /* threads that have unlocked and are waking others; closing waits for them */
     unsigned max_connections;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t any_ended;
-    pthread_cond_t bells[OL_BELLS]; /* each for the threads that wait for any of some operations */
+    pthread_cond_t bells[OL_BELLS]; /* each for some of the threads that wait for operations */
     ol_link unfinished;
     ol_link concluding;
     ol_queue local;
@@ -39,6 +40,8 @@ struct ol_scheduler {
     _Atomic uint64_t holding_room;
     ol_meter meter;
     ol_totals baseline; /* as they were when the stats were last reset */
+
+    atomic_uint references; /* far from the lock, as every start and free changes it */
 };
 
 /* Under the lock: adds to the meter what the operation has moved since it was last asked. */

@@ -2,23 +2,6 @@
 #include "base/thread.h"
 #include "engine/scheduler_state.h"
 
-bool ol_scheduler_wait(objlane_operation *operation, uint64_t deadline)
-{
-    pthread_mutex_t *lock = &operation->scheduler->lock;
-    pthread_mutex_lock(lock);
-    while (!atomic_load(&operation->has_ended) &&
-           ol_condition_wait(&operation->ended, lock, deadline)) {
-    }
-    bool has_ended = atomic_load(&operation->has_ended);
-    pthread_mutex_unlock(lock);
-    return has_ended;
-}
-
-uint64_t ol_scheduler_endings(const ol_scheduler *scheduler)
-{
-    return atomic_load(&scheduler->endings);
-}
-
 /* Threads take the bells in turn, so that an ending does not wake all that wait. */
 static unsigned own_bell(void)
 {
@@ -29,14 +12,39 @@ static unsigned own_bell(void)
     return number % OL_BELLS;
 }
 
+static void ask_for_bell(objlane_operation *operation, unsigned bell)
+{
+    if (!(atomic_load(&operation->bells) >> bell & 1))
+        atomic_fetch_or(&operation->bells, UINT64_C(1) << bell);
+}
+
+bool ol_scheduler_wait(objlane_operation *operation, uint64_t deadline)
+{
+    ol_scheduler *scheduler = operation->scheduler;
+    unsigned bell = own_bell();
+    ask_for_bell(operation, bell);
+    pthread_mutex_lock(&scheduler->lock);
+    while (!atomic_load(&operation->has_ended) &&
+           ol_condition_wait(&scheduler->bells[bell], &scheduler->lock, deadline)) {
+    }
+    bool has_ended = atomic_load(&operation->has_ended);
+    pthread_mutex_unlock(&scheduler->lock);
+    return has_ended;
+}
+
+uint64_t ol_scheduler_endings(const ol_scheduler *scheduler)
+{
+    return atomic_load(&scheduler->endings);
+}
+
 void ol_scheduler_wait_for_ending(ol_scheduler *scheduler, uint64_t endings,
                                   objlane_operation *const *operations, size_t count,
                                   uint64_t deadline)
 {
     unsigned bell = own_bell();
     for (size_t i = 0; i < count; i++) {
-        if (operations[i] && !(atomic_load(&operations[i]->bells) >> bell & 1))
-            atomic_fetch_or(&operations[i]->bells, UINT64_C(1) << bell);
+        if (operations[i])
+            ask_for_bell(operations[i], bell);
     }
     pthread_cond_t *condition = count > 0 ? &scheduler->bells[bell] : &scheduler->any_ended;
     pthread_mutex_lock(&scheduler->lock);

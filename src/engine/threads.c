@@ -115,6 +115,12 @@ static unsigned usable_threads(const struct ol_thread_pool *pool, ol_pool_id id,
     return is_small && pool->fills_cores ? pool->size - pool->size / 4 : pool->size;
 }
 
+static void hand_over(ol_threads *threads, ol_pool_id id, unsigned index, ol_task *task)
+{
+    if (ol_io_thread_give(threads->pools[id].threads[index], task))
+        threads->unwoken.of_pool[id] |= UINT64_C(1) << index;
+}
+
 objlane_status ol_threads_give(ol_threads *threads, ol_task *task)
 {
     ol_pool_id id = task->kind->pool;
@@ -140,8 +146,27 @@ objlane_status ol_threads_give(ol_threads *threads, ol_task *task)
     pool->loads[index]++;
     if (queue_loads)
         queue_loads[index]++;
-    ol_io_thread_give(pool->threads[index], task);
+    hand_over(threads, id, index, task);
     return OBJLANE_OK;
+}
+
+bool ol_threads_take_unwoken(ol_threads *threads, ol_sleepers *sleepers)
+{
+    uint64_t any = 0;
+    *sleepers = threads->unwoken;
+    for (int id = 0; id < OL_POOL_COUNT; id++)
+        any |= sleepers->of_pool[id];
+    if (any)
+        threads->unwoken = (ol_sleepers){0};
+    return any != 0;
+}
+
+void ol_threads_wake(const ol_threads *threads, const ol_sleepers *sleepers)
+{
+    for (int id = 0; id < OL_POOL_COUNT; id++) {
+        for (uint64_t left = sleepers->of_pool[id]; left; left &= left - 1)
+            ol_io_thread_wake(threads->pools[id].threads[__builtin_ctzll(left)]);
+    }
 }
 
 void ol_threads_relieve(ol_threads *threads, const ol_task *task)
@@ -150,7 +175,7 @@ void ol_threads_relieve(ol_threads *threads, const ol_task *task)
     unsigned index = ol_io_thread_index(task->thread);
     ol_link *next = id == OL_POOL_ROUTES ? ol_list_pop(&threads->backlog) : NULL;
     if (next)
-        ol_io_thread_give(task->thread, OL_CONTAINER_OF(next, ol_task, link));
+        hand_over(threads, id, index, OL_CONTAINER_OF(next, ol_task, link));
     else
         threads->pools[id].loads[index]--;
     if (id == OL_POOL_LOOPS)

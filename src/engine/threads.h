@@ -5,6 +5,10 @@
 
 #include "engine/io_thread.h"
 
+typedef struct ol_sleepers {
+    uint64_t of_pool[OL_POOL_COUNT]; /* a bit for each thread */
+} ol_sleepers;
+
 typedef struct ol_threads {
     ol_io_thread_settings settings;
     struct ol_thread_pool {
@@ -14,7 +18,8 @@ typedef struct ol_threads {
         unsigned size;
         bool fills_cores; /* its size is the default, one thread for each core */
     } pools[OL_POOL_COUNT];
-    ol_link backlog; /* tasks that wait for a free thread of OL_POOL_ROUTES */
+    ol_sleepers unwoken; /* those that were given a task since the lock was taken */
+    ol_link backlog;     /* tasks that wait for a free thread of OL_POOL_ROUTES */
 
     /* A thread that runs once, to do what would hold up the others. */
     pthread_t preparer;
@@ -29,6 +34,11 @@ typedef struct ol_threads {
 
 /* Fails only if the task's pool has no thread and cannot start one. */
 objlane_status ol_threads_give(ol_threads *threads, ol_task *task);
+
+/* Hands over the threads that have to be woken for their tasks, and returns whether there are any.
+ * They are woken without the lock. */
+bool ol_threads_take_unwoken(ol_threads *threads, ol_sleepers *sleepers);
+void ol_threads_wake(const ol_threads *threads, const ol_sleepers *sleepers);
 
 /* A task that was started has ended. */
 void ol_threads_relieve(ol_threads *threads, const ol_task *task);
