@@ -124,14 +124,18 @@ static void let_go(objlane_operation *operation)
         ol_buffer_drop(operation->buffers[--operation->buffer_count]);
     free(operation->buffers);
     ol_scope_drop(operation->scope);
-    ol_plan_free(&operation->plan);
-    ol_target_free(&operation->own_target);
+    ol_target_unbind(&operation->own_target);
 }
 
+/* What the caller's thread allocated is freed only here. glibc would keep it for the I/O thread
+ * that freed it, and all of them would then queue with the caller for the lock of its heap. That
+ * halves the rate of small objects on many cores. */
 static void destroy(objlane_operation *operation)
 {
     if (operation->kind->free)
         operation->kind->free(operation);
+    ol_plan_free(&operation->plan);
+    ol_target_free(&operation->own_target);
     ol_scheduler_release(operation->scheduler);
     ol_error_clear(&operation->failure);
     free(operation);

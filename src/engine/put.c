@@ -231,6 +231,13 @@ static void release(objlane_operation *operation)
 {
     ol_put *put = (ol_put *)operation;
     if (put->upload == &put->own_upload)
+        ol_target_unbind(&put->own_upload.target);
+}
+
+static void free_own_upload(objlane_operation *operation)
+{
+    ol_put *put = (ol_put *)operation;
+    if (put->upload == &put->own_upload)
         ol_upload_clear(&put->own_upload);
 }
 
@@ -253,6 +260,7 @@ static const ol_operation_kind put_kind = {.verb = "put",
                                            .take = take,
                                            .conclude = conclude,
                                            .release = release,
+                                           .free = free_own_upload,
                                            .announce = announce};
 
 objlane_status ol_put_create(objlane_client *client, ol_put_role role, objlane_upload *upload,

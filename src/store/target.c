@@ -113,13 +113,21 @@ objlane_status ol_target_bind(ol_target *target, objlane_client *client,
     return status == OBJLANE_OK && target->url.store->bind ? bind_store(target, request) : status;
 }
 
-void ol_target_free(ol_target *target)
+void ol_target_unbind(ol_target *target)
 {
     if (target->own)
         target->url.store->unbind(target->own);
     ol_redirect_drop(target->redirect);
-    ol_text_free(&target->authorization);
     ol_endpoint_drop(target->endpoint);
+    target->own = NULL;
+    target->redirect = NULL;
+    target->endpoint = NULL;
+}
+
+void ol_target_free(ol_target *target)
+{
+    ol_target_unbind(target);
+    ol_text_free(&target->authorization);
     ol_url_free(&target->url);
     free(target->version_id);
     free(target->if_match);

@@ -37,6 +37,9 @@ objlane_status ol_target_bind(ol_target *target, objlane_client *client,
                               const objlane_request *request);
 void ol_target_free(ol_target *target);
 
+/* Lets go of all but the target's memory, which may then be freed after the client has closed. */
+void ol_target_unbind(ol_target *target);
+
 /* Holds an ETag that the store gave, which may be empty, against `if_match`. A server may ignore
  * the condition. */
 objlane_status ol_target_check_etag(const ol_target *target, const char *etag);
