@@ -47,7 +47,9 @@ static void set_sizes(ol_scheduler *scheduler, const objlane_options *options)
     for (int id = 0; id < OL_POOL_COUNT; id++)
         scheduler->threads.pools[id].size = id == OL_POOL_LOOPS ? threads : workers;
     scheduler->threads.pools[OL_POOL_ROUTINES].size = OL_MOST_ROUTINES;
-    scheduler->threads.pools[OL_POOL_LOOPS].fills_cores = options->threads == 0;
+    /* Small objects come only as fast as the caller's thread starts them, so it is left some cores.
+     */
+    scheduler->threads.for_small = options->threads ? threads : threads - threads / 4;
     scheduler->max_connections = connections;
     scheduler->holding_room = staging / 8;
     scheduler->threads.settings.idle_connections = ol_divide_up(connections, threads) + 1;
@@ -80,8 +82,8 @@ objlane_status ol_scheduler_create(objlane_client *client, const objlane_options
         (ol_io_thread_settings){.scheduler = made, .counters = &client->counters};
     set_sizes(made, options);
     client->scheduler = made;
-    return ol_endpoints_create(ol_scheduler_thread_count(made), made->max_connections,
-                               &client->endpoints);
+    return ol_endpoints_create(ol_scheduler_thread_count(made), made->threads.for_small,
+                               made->max_connections, &client->endpoints);
 }
 
 ol_scheduler *ol_scheduler_retain(ol_scheduler *scheduler)

@@ -107,14 +107,6 @@ void ol_threads_warm(ol_threads *threads, ol_pool_id id, int device)
     start_preparing(threads);
 }
 
-/* Small objects come only as fast as the caller's thread starts them, so it is left some cores. */
-static unsigned usable_threads(const struct ol_thread_pool *pool, ol_pool_id id,
-                               const objlane_operation *operation)
-{
-    bool is_small = id == OL_POOL_LOOPS && operation->plan.bytes < SMALL_TRANSFER;
-    return is_small && pool->fills_cores ? pool->size - pool->size / 4 : pool->size;
-}
-
 static void hand_over(ol_threads *threads, ol_pool_id id, unsigned index, ol_task *task)
 {
     if (ol_io_thread_give(threads->pools[id].threads[index], task))
@@ -128,7 +120,8 @@ objlane_status ol_threads_give(ol_threads *threads, ol_task *task)
         id = OL_POOL_WORKERS;
     struct ol_thread_pool *pool = &threads->pools[id];
     unsigned *queue_loads = id == OL_POOL_LOOPS ? task->operation->queue->loads : NULL;
-    unsigned usable = usable_threads(pool, id, task->operation);
+    bool is_small = id == OL_POOL_LOOPS && task->operation->plan.bytes < SMALL_TRANSFER;
+    unsigned usable = is_small ? threads->for_small : pool->size;
     unsigned index = least_loaded(pool, queue_loads, usable);
     if (pool->started < usable && (pool->started == 0 || pool->loads[index] > 0)) {
         objlane_status status = add_thread(threads, id);

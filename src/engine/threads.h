@@ -16,8 +16,8 @@ typedef struct ol_threads {
         unsigned loads[OL_MOST_THREADS];
         unsigned started;
         unsigned size;
-        bool fills_cores; /* its size is the default, one thread for each core */
     } pools[OL_POOL_COUNT];
+    unsigned for_small;  /* so many of OL_POOL_LOOPS take small transfers */
     ol_sleepers unwoken; /* those that were given a task since the lock was taken */
     ol_link backlog;     /* tasks that wait for a free thread of OL_POOL_ROUTES */
 

@@ -15,6 +15,7 @@ enum {
 
 struct ol_endpoints {
     unsigned threads;
+    unsigned small_threads;
     unsigned connections;
 
     pthread_mutex_t lock; /* guards the rest; no other is taken under it */
@@ -23,12 +24,14 @@ struct ol_endpoints {
     size_t idle_count;
 };
 
-objlane_status ol_endpoints_create(unsigned threads, unsigned connections, ol_endpoints **table)
+objlane_status ol_endpoints_create(unsigned threads, unsigned small_threads, unsigned connections,
+                                   ol_endpoints **table)
 {
     ol_endpoints *made = *table = malloc(sizeof *made);
     if (!made)
         return ol_fail_no_memory();
-    *made = (ol_endpoints){.threads = threads, .connections = connections};
+    *made = (ol_endpoints){
+        .threads = threads, .small_threads = small_threads, .connections = connections};
     ol_busy_mutex_init(&made->lock);
     ol_list_init(&made->idle);
     return OBJLANE_OK;
@@ -58,7 +61,14 @@ static int compare_origins(const void *first, const void *second)
     return strcmp(*(const char *const *)first, *(const char *const *)second);
 }
 
-static void init_queue(ol_endpoint *endpoint, objlane_direction direction, uint64_t least)
+/* An I/O thread that uploads is fastest with one buffer, which then stays in its cache. */
+static unsigned least_window(objlane_direction direction, unsigned threads)
+{
+    return (unsigned)(direction == OBJLANE_DIRECTION_GET ? ol_max(threads * 4 / 3, LEAST_DOWNLOADS)
+                                                         : ol_max(threads, LEAST_UPLOADS));
+}
+
+static void init_queue(ol_endpoint *endpoint, objlane_direction direction)
 {
     const ol_endpoints *table = endpoint->table;
     ol_queue *queue = &endpoint->queues[direction];
@@ -66,7 +76,8 @@ static void init_queue(ol_endpoint *endpoint, objlane_direction direction, uint6
     ol_list_init(&queue->operations);
     ol_list_init(&queue->link);
     /* The connections left over are for operations that a stalled one would keep waiting. */
-    ol_pace_init(&queue->pace, table->threads, (unsigned)least,
+    ol_pace_init(&queue->pace, table->threads, least_window(direction, table->threads),
+                 least_window(direction, table->small_threads),
                  (unsigned)ol_max(table->connections - ol_divide_up(table->connections, 8), 1));
 }
 
@@ -80,9 +91,8 @@ static ol_endpoint *add_endpoint(ol_endpoints *table, const char *origin)
     pthread_mutex_init(&made->addresses.lock, NULL);
     pthread_mutex_init(&made->ceiling.lock, NULL);
     ol_list_init(&made->idle_link);
-    init_queue(made, OBJLANE_DIRECTION_GET, ol_max(table->threads * 4 / 3, LEAST_DOWNLOADS));
-    /* An I/O thread that uploads is fastest with one buffer, which then stays in its cache. */
-    init_queue(made, OBJLANE_DIRECTION_PUT, ol_max(table->threads, LEAST_UPLOADS));
+    init_queue(made, OBJLANE_DIRECTION_GET);
+    init_queue(made, OBJLANE_DIRECTION_PUT);
     if (tsearch(made, &table->tree, compare_origins))
         return made;
     free_endpoint(made);

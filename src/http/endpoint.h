@@ -41,8 +41,10 @@ struct ol_endpoint {
     ol_link idle_link;
 };
 
-/* The windows are sized for so many I/O threads, and connections in all. */
-objlane_status ol_endpoints_create(unsigned threads, unsigned connections, ol_endpoints **table);
+/* The windows are sized for so many I/O threads, of which some take small transfers, and so many
+ * connections in all. */
+objlane_status ol_endpoints_create(unsigned threads, unsigned small_threads, unsigned connections,
+                                   ol_endpoints **table);
 
 /* Once every reference has been dropped. */
 void ol_endpoints_destroy(ol_endpoints *table);

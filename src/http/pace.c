@@ -64,9 +64,14 @@ static void set_window(ol_pace *pace, double window)
     atomic_store_explicit(&pace->window, (unsigned)pace->exact_window, memory_order_relaxed);
 }
 
-void ol_pace_init(ol_pace *pace, unsigned threads, unsigned least, unsigned most)
+void ol_pace_init(ol_pace *pace, unsigned threads, unsigned least, unsigned least_of_few,
+                  unsigned most)
 {
-    *pace = (ol_pace){.threads = threads, .slowdown = 1, .least = lower(least, most), .most = most};
+    *pace = (ol_pace){.threads = threads,
+                      .slowdown = 1,
+                      .least = lower(least, most),
+                      .least_small = lower(least_of_few * SMALL_REQUEST_FACTOR, most),
+                      .most = most};
     ol_busy_mutex_init(&pace->lock);
     set_window(pace, least);
 }
@@ -156,7 +161,7 @@ static void adjust_window(ol_pace *pace, const ol_pace_sample *sample, uint64_t 
     pace->slowdown += (slowdown - pace->slowdown) / (2 * SETTLED_SAMPLES);
     double work = WORK_PER_REQUEST + WORK_PER_BYTE * (double)sample->bytes;
     bool is_small = pace->distance == OL_NEAR && sample->bytes < OL_RATE_SAMPLE_BYTES;
-    double least = lower(pace->least * (is_small ? SMALL_REQUEST_FACTOR : 1), pace->most);
+    double least = is_small ? pace->least_small : pace->least;
     /* A whole number for each thread, or some would carry twice what the others do. */
     double enough = higher(pace->threads * (unsigned)lower(ideal / work, pace->most), least);
 

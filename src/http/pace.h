@@ -30,8 +30,9 @@ typedef struct ol_pace_mean {
 } ol_pace_mean;
 
 typedef struct ol_pace {
-    double threads; /* these three never change */
+    double threads; /* these four never change */
     double least;
+    double least_small; /* for small requests to a near store */
     double most;
     atomic_uint window;
     atomic_bool is_fast;      /* the store is near, and its connections are quick */
@@ -55,7 +56,10 @@ typedef struct ol_pace {
     unsigned cold_samples;
 } ol_pace;
 
-void ol_pace_init(ol_pace *pace, unsigned threads, unsigned least, unsigned most);
+/* `least` is the smallest window for all the threads, and `least_of_few` for those that take small
+ * requests. */
+void ol_pace_init(ol_pace *pace, unsigned threads, unsigned least, unsigned least_of_few,
+                  unsigned most);
 void ol_pace_destroy(ol_pace *pace);
 
 /* A reply has begun, which earns a twentieth of a hedge. */

@@ -125,7 +125,7 @@ static void the_idle_endpoint_that_was_used_longest_ago_is_dropped(void **state)
 {
     (void)state;
     ol_endpoints *table = NULL;
-    assert_int_equal(ol_endpoints_create(2, 100, &table), OBJLANE_OK);
+    assert_int_equal(ol_endpoints_create(2, 2, 100, &table), OBJLANE_OK);
     for (unsigned port = 0; port < MOST_IDLE; port++)
         assert_false(visit(table, port));
     assert_true(visit(table, 0));
@@ -141,7 +141,7 @@ static void an_endpoint_in_use_is_never_dropped(void **state)
     (void)state;
     ol_endpoints *table = NULL;
     ol_endpoint *held[3 * MOST_IDLE];
-    assert_int_equal(ol_endpoints_create(2, 100, &table), OBJLANE_OK);
+    assert_int_equal(ol_endpoints_create(2, 2, 100, &table), OBJLANE_OK);
     for (unsigned port = 0; port < OL_COUNT_OF(held); port++) {
         assert_false(visit(table, port));
         held[port] = hold(table, port);

@@ -44,7 +44,7 @@ static void run(ol_pace *pace, const network *link, unsigned requests)
 static unsigned settled_window(const network *link)
 {
     ol_pace pace;
-    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    ol_pace_init(&pace, THREADS, LEAST, LEAST, MOST);
     run(&pace, link, 2000);
     unsigned window = pace.window;
     ol_pace_destroy(&pace);
@@ -63,12 +63,25 @@ static void the_window_suits_the_link(void **state)
     assert_in_range(settled_window(&(network){30 * OL_MILLISECOND, 0.09, 0.01}), 1, LEAST);
 }
 
+static void small_requests_get_a_window_for_the_threads_that_take_them(void **state)
+{
+    (void)state;
+    ol_pace pace;
+    ol_pace_init(&pace, THREADS, LEAST, LEAST / 2, MOST);
+    atomic_store(&pace.is_full, true);
+    ol_pace_sample sample = {100 * OL_MICROSECOND, 200 * OL_MICROSECOND, 256 * OL_KIB};
+    for (int i = 0; i < 2000; i++)
+        ol_pace_learn(&pace, &sample, now += OL_MICROSECOND);
+    assert_int_equal(pace.window, 3 * LEAST / 2);
+    ol_pace_destroy(&pace);
+}
+
 static void one_crowded_round_leaves_the_link_full(void **state)
 {
     (void)state;
     const network link = {25 * OL_MILLISECOND, 0.09, 3.125};
     ol_pace pace;
-    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    ol_pace_init(&pace, THREADS, LEAST, LEAST, MOST);
     run(&pace, &cloud, 200);
     /* The reports of a whole round come in while the window is already shrinking. */
     unsigned round = pace.window;
@@ -84,7 +97,7 @@ static void a_slow_first_round_does_not_crowd_a_near_store(void **state)
 {
     (void)state;
     ol_pace pace;
-    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    ol_pace_init(&pace, THREADS, LEAST, LEAST, MOST);
     run(&pace, &(network){OL_MILLISECOND, 0.2, 30}, LEAST);
     run(&pace, &(network){200 * OL_MICROSECOND, 3, 30}, 500);
     assert_in_range(pace.window, LEAST, 2 * LEAST);
@@ -95,7 +108,7 @@ static void a_late_reply_marks_a_store_distant_only_if_its_bytes_are_slow_too(vo
 {
     (void)state;
     ol_pace pace;
-    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    ol_pace_init(&pace, THREADS, LEAST, LEAST, MOST);
     run(&pace, &cloud, 8);
     assert_true(pace.window >= 128);
     now += 60 * OL_SECOND;
@@ -109,7 +122,7 @@ static void throttling_halves_the_window_once_for_each_burst(void **state)
 {
     (void)state;
     ol_pace pace;
-    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    ol_pace_init(&pace, THREADS, LEAST, LEAST, MOST);
     run(&pace, &cloud, 500);
     unsigned half = pace.window / 2;
     for (int i = 0; i < 50; i++)
@@ -124,7 +137,7 @@ static void only_stragglers_are_hedged_and_one_in_twenty_at_most(void **state)
 {
     (void)state;
     ol_pace pace;
-    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    ol_pace_init(&pace, THREADS, LEAST, LEAST, MOST);
     assert_false(ol_pace_claim_hedge(&pace, 5 * OL_SECOND, 5 * OL_SECOND, 0));
     run(&pace, &cloud, 210);
     assert_false(ol_pace_claim_hedge(&pace, 0, 200 * OL_MILLISECOND, PART));
@@ -141,7 +154,7 @@ static void a_steady_store_is_given_less_time_than_an_erratic_one(void **state)
     (void)state;
     const uint64_t silence = 70 * OL_MILLISECOND;
     ol_pace pace;
-    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    ol_pace_init(&pace, THREADS, LEAST, LEAST, MOST);
     run(&pace, &cloud, 200);
     assert_false(ol_pace_claim_hedge(&pace, 2 * cloud.latency, 2 * cloud.latency, 0));
     assert_true(ol_pace_claim_hedge(&pace, silence, silence, 0));
@@ -155,7 +168,7 @@ static void a_crowded_store_turns_out_near_at_its_first_quick_reply(void **state
 {
     (void)state;
     ol_pace pace;
-    ol_pace_init(&pace, THREADS, LEAST, MOST);
+    ol_pace_init(&pace, THREADS, LEAST, LEAST, MOST);
     run(&pace, &cloud, 200);
     run(&pace, &(network){OL_MILLISECOND, 0.5, 12}, 1);
     assert_int_equal(pace.window, LEAST);
@@ -166,6 +179,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_window_suits_the_link),
+        cmocka_unit_test(small_requests_get_a_window_for_the_threads_that_take_them),
         cmocka_unit_test(one_crowded_round_leaves_the_link_full),
         cmocka_unit_test(a_slow_first_round_does_not_crowd_a_near_store),
         cmocka_unit_test(a_late_reply_marks_a_store_distant_only_if_its_bytes_are_slow_too),
