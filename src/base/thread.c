@@ -10,6 +10,11 @@
  * so fork() waits only this long. */
 #define FORK_PATIENCE (2 * OL_SECOND)
 
+enum {
+    TRIES_BEFORE_SLEEP = 40,
+    PAUSES_PER_TRY = 8
+};
+
 static pthread_once_t fork_handlers_once = PTHREAD_ONCE_INIT;
 static atomic_uint fork_generation;
 static atomic_uint forks_waiting;
@@ -42,6 +47,27 @@ void ol_busy_mutex_init(pthread_mutex_t *mutex)
     pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
     pthread_mutex_init(mutex, &attributes);
     pthread_mutexattr_destroy(&attributes);
+}
+
+static void rest_core(void)
+{
+    for (int i = 0; i < PAUSES_PER_TRY; i++) {
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("isb");
+#endif
+    }
+}
+
+void ol_busy_mutex_lock(pthread_mutex_t *mutex)
+{
+    for (int i = 0; i < TRIES_BEFORE_SLEEP; i++) {
+        if (pthread_mutex_trylock(mutex) == 0)
+            return;
+        rest_core();
+    }
+    pthread_mutex_lock(mutex);
 }
 
 void ol_condition_init(pthread_cond_t *condition)

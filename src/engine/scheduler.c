@@ -373,7 +373,7 @@ static void dispatch(ol_scheduler *scheduler)
 
 void ol_scheduler_lock(ol_scheduler *scheduler)
 {
-    pthread_mutex_lock(&scheduler->lock);
+    ol_busy_mutex_lock(&scheduler->lock);
 }
 
 /* Returns the bells to ring. The callback runs under the lock, so no waiter can free its context
@@ -421,7 +421,7 @@ void ol_scheduler_unlock(ol_scheduler *scheduler)
             return;
         objlane_operation *operation = OL_CONTAINER_OF(link, objlane_operation, queue_link);
         ol_operation_conclude(operation);
-        pthread_mutex_lock(&scheduler->lock);
+        ol_scheduler_lock(scheduler);
         bells = announce_end(operation);
     }
 }
