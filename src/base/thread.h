@@ -13,8 +13,8 @@ objlane_status ol_thread_start(pthread_t *thread, const char *name, void *(*run)
 /* A mutex that is held briefly and often, so that a waiter spins a little before it sleeps. */
 void ol_busy_mutex_init(pthread_mutex_t *mutex);
 
-/* Spins for some microseconds, which is longer than such a mutex does by itself, and still much less
- * than it takes to be woken on a virtual machine. */
+/* Spins for some microseconds, which is longer than such a mutex does by itself, and still much
+ * less than it takes to be woken on a virtual machine. */
 void ol_busy_mutex_lock(pthread_mutex_t *mutex);
 
 /* A condition variable whose deadlines are on ol_now()'s clock. */

@@ -104,6 +104,8 @@ static objlane_status take_plain(ol_probe *self)
     ol_shard *shard = &self->shard;
     shard->size = front->file_size;
     objlane_status status = ol_header_measure(front->bytes, shard->size, &shard->data_start);
+    if (status != OBJLANE_OK && ol_ends_with(shard->url->name, OL_PACKED_SUFFIX))
+        ol_error_prefix("it is damaged, or is no packed file despite its name");
     if (status != OBJLANE_OK)
         return status;
     return front->length < shard->data_start ? read_again(self, shard->data_start, 0)

@@ -166,6 +166,7 @@ def test_rows_fetch_little_more_than_their_blocks(driver, server, packer):
 @pytest.mark.parametrize(
     ("offset", "status", "words"),
     [
+        (2, "corrupt", "no packed file"),
         (8, "corrupt", "head"),
         (20, "corrupt", "head"),
         (60, "corrupt", "header"),
