@@ -429,6 +429,16 @@ def test_the_settings_in_client_kwargs(server, monkeypatch):
         S3FileSystem(client_kwargs={"verify": "bundle.pem"})
 
 
+@pytest.mark.parametrize("name", ["ServerSideEncryption", "acl", "s3_additional_kwargs"])
+def test_an_option_of_s3fs_is_not_dropped_in_silence(server, name):
+    url, fs = server.put("key", b"old"), S3FileSystem(skip_instance_cache=True)
+    with pytest.raises(TypeError, match=name):
+        fs.pipe(url, b"new", **{name: "value"})
+    with pytest.raises(TypeError, match=name):
+        fs.open(url, "wb", **{name: "value"})
+    assert server.get("key") == b"old"
+
+
 @pytest.fixture(scope="module")
 def table():
     """Its columns' chunks are too far apart to be read together."""

@@ -25,6 +25,8 @@ Info: TypeAlias = dict[str, Any]
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 # fsspec's own options, which concern its cache of listings and its event loop.
 _UNUSED = ("use_listings_cache", "listings_expiry_time", "max_paths", "asynchronous", "loop")
+# Besides these, s3fs passes on the parameters of S3's calls, whose names begin with a capital.
+_OF_S3FS = ("acl", "s3_additional_kwargs")
 
 
 @functools.lru_cache(maxsize=32)
@@ -76,6 +78,9 @@ class Folders(fsspec.AbstractFileSystem):  # type: ignore[misc]
 
     def _with(self, keywords: dict[str, Any]) -> RequestOptions:
         """Callers also pass keywords that are meant for fsspec's own buffers and other systems."""
+        # Dropping one of these could store an object unencrypted, or open to the wrong people.
+        if meant := [k for k, v in keywords.items() if v and (k[:1].isupper() or k in _OF_S3FS)]:
+            raise TypeError(f"{meant[0]} is an option of s3fs; use objlane's request options")
         known = {k: v for k, v in keywords.items() if k in RequestOptions.__annotations__}
         return self._options | cast(RequestOptions, known)
 
