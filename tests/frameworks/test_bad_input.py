@@ -63,9 +63,10 @@ def test_a_missing_folder_is_not_taken_for_a_name_on_the_hub(server, cls):
             from_pretrained(cls, url)
 
 
-def test_a_tokenizer_without_its_files(store):
+@pytest.mark.parametrize("name", ["bert", "llama"])
+def test_a_tokenizer_without_its_files(store, name):
     with pytest.raises(FileNotFoundError, match="no other vocabulary"):
-        from_pretrained(AutoTokenizer, store("bert")[1])
+        from_pretrained(AutoTokenizer, store(name)[1])
 
 
 def test_no_right_to_read(store, server):

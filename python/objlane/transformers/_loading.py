@@ -86,7 +86,11 @@ def _load_other(cls: Any, url: Url, args: tuple[Any, ...], load: Load) -> Any:
         if "Tokenizer" in cls.__name__:
             _require_vocabulary(mirror, own)
         raise
-    # Transformers 5 instead makes a tokenizer that knows only the special tokens.
+    except ValueError as error:  # Transformers 5 would advise installing sentencepiece
+        if "instantiate the backend tokenizer" in str(error):
+            _require_vocabulary(mirror, own)
+        raise
+    # For other models it makes a tokenizer that knows only the special tokens.
     if _has_base(type(result), "PreTrainedTokenizerBase") and result.vocab_files_names:
         _require_vocabulary(mirror, result.vocab_files_names.values())
     return result
