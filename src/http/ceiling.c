@@ -91,9 +91,9 @@ uint64_t ol_ceiling_enter(ol_ceiling *ceiling, ol_seat *seat, bool has_connectio
     uint64_t later = is_set ? when_to_enter(ceiling, has_connection, now) : 0;
     if (later == 0)
         atomic_fetch_add_explicit(&ceiling->seated, 1, memory_order_relaxed);
+    *seat = (ol_seat){.is_taken = later == 0, .may_be_ignored = is_set && ceiling->ignores_surplus};
     if (is_set)
         pthread_mutex_unlock(&ceiling->lock);
-    *seat = (ol_seat){.is_taken = later == 0};
     return later;
 }
 

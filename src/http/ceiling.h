@@ -51,6 +51,7 @@ typedef struct ol_ceiling {
 /* One attempt's place under the ceiling. It belongs to the attempt's thread. */
 typedef struct ol_seat {
     bool is_taken;
+    bool may_be_ignored;   /* the server was known to leave surplus connections unanswered */
     bool is_starved;       /* silent while others move, and likely to have its turn */
     bool is_stuck;         /* it was starved, and its turn has passed */
     ol_trouble starved_by; /* the last time that it was */

@@ -129,6 +129,14 @@ static void note_progress(ol_call *call, uint64_t now)
     call->unacknowledged = unacknowledged;
 }
 
+/* Where new connections are ignored, silence on one is no sign of work. It is doubted only once,
+ * since the server may be slow as well. */
+static bool may_be_at_work(const ol_call *call)
+{
+    return call->is_slow_to_answer &&
+           !(call->seat.may_be_ignored && is_unproven(&call->exchange) && call->setbacks == 0);
+}
+
 static uint64_t allowed_silence(const ol_call *call)
 {
     const ol_exchange *exchange = &call->exchange;
@@ -140,7 +148,7 @@ static uint64_t allowed_silence(const ol_call *call)
     if (!exchange->was_connected || !ol_exchange_is_request_out(exchange) ||
         call->unacknowledged > 0)
         return allowed;
-    if (call->is_slow_to_answer)
+    if (may_be_at_work(call))
         return TIMEOUTS_AT_WORK * call->timeout;
     if (exchange->body_size == 0 || ol_exchange_was_answered(exchange))
         return allowed;

@@ -133,6 +133,18 @@ static void two_lost_connections_are_soon_forgotten(void **state)
     assert_int_equal(ol_ceiling_limit_at(&ceiling, now + 3 * OL_SECOND), UINT_MAX);
 }
 
+static void a_seat_says_whether_connections_are_being_ignored(void **state)
+{
+    (void)state;
+    ol_ceiling ceiling = NEW_CEILING;
+    ol_seat seat;
+    uint64_t now = lose_two_connections(&ceiling, START) + OL_SECOND;
+    assert_int_equal(ol_ceiling_enter(&ceiling, &seat, true, now), 0);
+    assert_true(seat.may_be_ignored);
+    assert_int_equal(ol_ceiling_enter(&ceiling, &seat, true, now + 2 * OL_SECOND), 0);
+    assert_false(seat.may_be_ignored);
+}
+
 static void a_server_that_ignores_a_rise_too_is_believed(void **state)
 {
     (void)state;
@@ -243,6 +255,7 @@ int main(void)
         cmocka_unit_test(it_falls_to_those_that_move_and_stays_while_others_starve),
         cmocka_unit_test(a_rise_that_is_refused_is_tried_less_often),
         cmocka_unit_test(two_lost_connections_are_soon_forgotten),
+        cmocka_unit_test(a_seat_says_whether_connections_are_being_ignored),
         cmocka_unit_test(a_server_that_ignores_a_rise_too_is_believed),
         cmocka_unit_test(a_failed_rise_leaves_the_limit_that_worked),
         cmocka_unit_test(a_stated_wait_holds_everything),

@@ -213,6 +213,23 @@ def test_completing_an_upload_may_take_many_timeouts(server, driver):
     assert len(server.requests("CompleteMultipartUpload")) == 1
 
 
+@pytest.mark.slow
+def test_a_completion_is_sent_again_to_a_server_that_ignores_connections(server, driver):
+    """Its silence there is no sign of work, so it does not get 20 timeouts."""
+    client = driver.open(timeout_ms=2500, threads=1)
+    url = server.put("key", noise(4 * KIB))
+    client.stat(url)
+    server.on("GetObject", faults.Silence(), when=lambda request: request.range[0] > 0, times=3)
+    client.get(url, 4 * KIB, part_size=KIB)
+    server.on("CompleteMultipartUpload", faults.Silence(), times=1)
+    server.on("*", faults.set_headers({"Connection": "close"}))
+    server.close_connections()
+    start = time.monotonic()
+    assert client.put(url, noise(6 * MIB), part_size=5 * MIB).verified
+    assert time.monotonic() - start < 25
+    assert len(server.requests("CompleteMultipartUpload")) == 2
+
+
 def test_a_request_that_is_always_dropped_fails_while_others_succeed(server, driver):
     url = server.put("key", b"data")
     server.on("*", faults.reset, when=lambda request: request.key == "cursed")
