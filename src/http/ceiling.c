@@ -177,9 +177,11 @@ void ol_ceiling_note_silence(ol_ceiling *ceiling, ol_seat *seat, const ol_silenc
         ol_clamp(USUAL_WAITS_TO_STARVE * ceiling->usual_wait, shortest, silence->timeout / 2);
     uint64_t moved_at = ceiling->moved_at;
     if (!seat->is_starved) {
-        /* Idle connections may be what keeps a new one waiting. */
-        bool are_others_served = moved_at > silence->since + patience / 2 ||
-                                 (silence->is_unproven && ceiling->proven > 0);
+        /* Idle connections may be what keeps a new one waiting, even once they have been closed to
+         * make room for it. */
+        bool may_be_surplus = ceiling->proven > 0 || ceiling->is_crowded || seat->may_be_ignored;
+        bool are_others_served =
+            moved_at > silence->since + patience / 2 || (silence->is_unproven && may_be_surplus);
         if (now >= silence->since + patience && are_others_served)
             begin_starvation(ceiling, seat, silence, now);
     } else if ((int)(ceiling->replies - seat->overtaken_at) >= 0 ||

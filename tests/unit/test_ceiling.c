@@ -145,6 +145,20 @@ static void a_seat_says_whether_connections_are_being_ignored(void **state)
     assert_false(seat.may_be_ignored);
 }
 
+static void the_last_request_is_stuck_although_the_good_connections_were_closed(void **state)
+{
+    (void)state;
+    ol_ceiling ceiling = NEW_CEILING;
+    ol_seat seat;
+    uint64_t now = lose_two_connections(&ceiling, START);
+    ol_silence silence = {.since = now, .timeout = 30 * OL_SECOND, .is_unproven = true};
+    assert_int_equal(ol_ceiling_enter(&ceiling, &seat, true, now), 0);
+    ceiling.proven = 0;
+    ol_ceiling_note_silence(&ceiling, &seat, &silence, now + OL_SECOND);
+    ol_ceiling_note_silence(&ceiling, &seat, &silence, now + 2 * OL_SECOND);
+    assert_true(seat.is_stuck);
+}
+
 static void a_server_that_ignores_a_rise_too_is_believed(void **state)
 {
     (void)state;
@@ -256,6 +270,7 @@ int main(void)
         cmocka_unit_test(a_rise_that_is_refused_is_tried_less_often),
         cmocka_unit_test(two_lost_connections_are_soon_forgotten),
         cmocka_unit_test(a_seat_says_whether_connections_are_being_ignored),
+        cmocka_unit_test(the_last_request_is_stuck_although_the_good_connections_were_closed),
         cmocka_unit_test(a_server_that_ignores_a_rise_too_is_believed),
         cmocka_unit_test(a_failed_rise_leaves_the_limit_that_worked),
         cmocka_unit_test(a_stated_wait_holds_everything),
