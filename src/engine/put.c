@@ -226,7 +226,6 @@ static objlane_status conclude(objlane_operation *operation)
     return put->aftermath && !put->has_succeeded ? add_aftermath(put) : status;
 }
 
-/* The put's own upload holds the URL that names it in errors, so that goes last. */
 static void release(objlane_operation *operation)
 {
     ol_put *put = (ol_put *)operation;
