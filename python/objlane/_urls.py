@@ -77,3 +77,9 @@ def pin(session: Session, url: Url, request: native.Request) -> str:
 def of_path(path: Url) -> str:
     """An absolute URL for a path, even one that looks like another URL."""
     return join("/", str(Path(path).absolute()).lstrip("/"))
+
+
+def anchored(url: str) -> str:
+    """A URL that names the same file after the working directory has changed."""
+    parsed = parse(url)
+    return of_path(parsed.key) if parsed.is_local and parsed.key[:1] != "/" else url

@@ -16,7 +16,6 @@ from .._errors import ChangedError, CorruptError
 from .._memory import Span, span_of, unfilled_bytes
 from .._options import RequestOptions
 from .._session import Process
-from . import anchored
 from .cache import Cache
 from .columns import Columns, Layout, footer_of
 from .runs import Runs
@@ -50,7 +49,7 @@ class FileReader(io.BufferedIOBase):
         if _urls.parse(url).has_revisions:
             url, options = client.pin(url, **options), options | {"version_id": None}
         self._client, self._options, self._limit = client, options, read_ahead
-        self._url = anchored(url)
+        self._url = _urls.anchored(url)
         self._process, self._lock = Process.current, threading.RLock()  # it guards the rest
         self._position = 0
         self._has_told_damage = False

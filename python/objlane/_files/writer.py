@@ -19,7 +19,6 @@ from .._errors import check
 from .._memory import Span, reserve
 from .._options import RequestOptions, Result, encode, make_request, read_result
 from .._session import POLL_MS, Process, Session, Work, interruptible
-from . import anchored
 
 if TYPE_CHECKING:
     from .._client import Client
@@ -128,7 +127,7 @@ class FileWriter(io.BufferedIOBase):
         self.name = parsed.shown
         self.mode = mode
         self.result: Result | None = None
-        self._client, self._url, self._options = client, anchored(url), options
+        self._client, self._url, self._options = client, _urls.anchored(url), options
         self._part = max(make_request(options).part_size or _PART, _SMALLEST_APPEND)
         if parsed.is_read_only:
             raise OSError(errno.ENOTSUP, f"{self.name} is in a store that cannot be written to")

@@ -50,12 +50,10 @@ class Folder:
             raise TypeError(f"the option {refused[0]} does not apply to weight updates")
         # All that is read has a checksum of its own.
         self.read_options: RequestOptions = {**self.options, "verify": "off"}
-        self._url = _urls.join(url, "")
+        given = _urls.join(url, "")
+        self.shown = _urls.parse(given).shown
+        self._url = _urls.join(_urls.anchored(given), "")
         self._parsed = _urls.parse(self._url)
-        self.shown = self._parsed.shown
-        if self._parsed.is_local:  # the working directory may change during a run
-            self._url = _urls.join(_urls.of_path(self._parsed.key), "")
-            self._parsed = _urls.parse(self._url)
 
     def url_of(self, name: str) -> str:
         return _urls.join(self._url, name)
