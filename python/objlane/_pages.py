@@ -9,13 +9,13 @@ import operator
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from ._extents import Layout, rows
 from ._memory import Marks, Span, Spans, span_of, stream_handle
 from ._native import MOST_PIECES, quick_helper_library
 
-_EXTENT = struct.Struct("3L")
-_BLOCK = struct.Struct("2L")  # of batch.c
+_pack_block = struct.Struct("2L").pack  # of batch.c
 
 
 class Pages:
@@ -38,7 +38,7 @@ class Pages:
         for array, span in zip(self._arrays, self._spans, strict=True):
             self._add(span, _shape(array, dim), dim)
         offsets = itertools.accumulate(self._sizes, initial=0)
-        self._extents = b"".join(map(_EXTENT.pack, offsets, self._sizes, self._addresses))
+        self._extents = rows(offsets, self._sizes, self._addresses)
 
     def _add(self, span: Span, shape: Sequence[int], dim: int) -> None:
         if shape[dim] != self._count:
@@ -120,33 +120,23 @@ def _strided(span: Span) -> Spans:
     return Spans(addresses, [size] * count, (span.owner,), streams)
 
 
-class Blocks(NamedTuple):
-    """Blocks of the same Pages, and what each of them has."""
-
-    extents: bytes
-    piece_count: int
-    size: int
-    stream: int
-    owners: Sequence[Any]
-
-
 def are_of_one_pages(memories: Sequence[Any]) -> bool:
     return set(map(type, memories)) == {Block} and len({each.pages for each in memories}) == 1
 
 
 def lay_out(
     blocks: Sequence[Block], offsets: Sequence[int], stream: int | None, marks: Marks | None
-) -> Blocks:
+) -> Layout:
     """With no Python for each piece, which would set the speed of small blocks."""
     pages = blocks[0].pages
     first, count = pages._first_span(stream, marks), len(pages._sizes)
-    places = b"".join(map(_BLOCK.pack, [block.number for block in blocks], offsets))
+    places = b"".join(map(_pack_block, [block.number for block in blocks], offsets))
     extents = ctypes.create_string_buffer(len(pages._extents) * len(blocks))
     quick_helper_library().objlane_batch_lay_out(
         pages._extents, count, places, len(blocks), extents
     )
-    followed = stream or first.stream or 0
-    return Blocks(extents.raw, count, pages.block_size, followed, (pages, first))
+    same = count, pages.block_size, stream or first.stream or 0
+    return Layout(extents.raw, (pages, first), *([each] * len(blocks) for each in same))
 
 
 def _first_spans(

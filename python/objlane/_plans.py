@@ -6,17 +6,14 @@ Each field has a flat list, as making objects for each item would set a batch's 
 from __future__ import annotations
 
 import itertools
-import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ._extents import Layout, rows
 from ._memory import Marks, Span, Spans, common_stream, spans_of
 from ._native import WHOLE_OBJECT
 from ._options import Url, encode, unsigned
 from ._pages import Block, are_of_one_pages, is_scattered, lay_out, pieces_of
-
-# An objlane_extent, or a transfer of batch.c.
-_pack_row = struct.Struct("3L").pack
 
 
 class Plan(NamedTuple):
@@ -29,13 +26,6 @@ class Plan(NamedTuple):
     owners: Sequence[Any]
     whole_sizes: Sequence[int | None]
     """For each get of a whole object, the size of its memory."""
-
-
-def _rows(*columns: Sequence[int]) -> bytes:
-    try:
-        return b"".join(map(_pack_row, *columns))
-    except struct.error:
-        raise ValueError("an offset, address, size or stream is no 64-bit integer") from None
 
 
 def _checked(offset: Any) -> int:
@@ -67,38 +57,25 @@ def _flatten(
     return spans, [sum(itertools.islice(left, len(each))) for each in lists]
 
 
-class _Layout(NamedTuple):
-    """The extents of some transfers, and how many, how large and on which stream each one's are."""
-
-    extents: bytes
-    owners: Sequence[Any]
-    counts: Sequence[int]
-    sizes: Sequence[int]
-    streams: Sequence[int]
-
-
 def _layout(
     memories: Sequence[Any],
     starts: list[int],
     writable: bool,
     stream: int | None,
     marks: Marks | None,
-) -> _Layout:
-    count = len(memories)
+) -> Layout:
     if are_of_one_pages(memories):
-        blocks = lay_out(memories, starts, stream, marks)
-        same = blocks.piece_count, blocks.size, blocks.stream
-        return _Layout(blocks.extents, blocks.owners, *([each] * count for each in same))
+        return lay_out(memories, starts, stream, marks)
     if any(map(_is_list, set(map(type, memories)))) or _has_scattered(memories):
         lists = [memory if _is_list(type(memory)) else (memory,) for memory in memories]
         spans, counts = _flatten(lists, writable, stream, marks)
         starts, sizes, streams = _join(spans, counts, starts, stream)
     else:
         spans = spans_of(memories, writable, stream, marks)
-        counts, sizes = [1] * count, spans.sizes
-        streams = [stream] * count if stream else spans.streams
-    extents = _rows(starts, spans.sizes, spans.addresses)
-    return _Layout(extents, spans.owners, counts, sizes, streams)
+        counts, sizes = [1] * len(memories), spans.sizes
+        streams = [stream] * len(memories) if stream else spans.streams
+    extents = rows(starts, spans.sizes, spans.addresses)
+    return Layout(extents, spans.owners, counts, sizes, streams)
 
 
 def _plan(
@@ -117,7 +94,7 @@ def _plan(
     extents, owners, counts, sizes, streams = _layout(memories, starts, not is_put, stream, marks)
     flags = [WHOLE_OBJECT if offset is None and not is_put else 0 for offset in offsets]
     whole_sizes = [size if flag else None for size, flag in zip(sizes, flags, strict=True)]
-    transfers = _rows(counts, flags, streams)
+    transfers = rows(counts, flags, streams)
     return Plan(is_put, [encode(url) for url in urls], transfers, extents, owners, whole_sizes)
 
 
@@ -139,8 +116,8 @@ def _join(
 def plan_extents(
     url: bytes, is_put: bool, offsets: Sequence[int], spans: Spans, stream: int | None
 ) -> Plan:
-    transfer = _rows([len(offsets)], [0], [stream or common_stream(spans.streams, spans.sizes)])
-    extents = _rows(offsets, spans.sizes, spans.addresses)
+    transfer = rows([len(offsets)], [0], [stream or common_stream(spans.streams, spans.sizes)])
+    extents = rows(offsets, spans.sizes, spans.addresses)
     return Plan(is_put, [url], transfer, extents, spans.owners, [None])
 
 
@@ -178,5 +155,5 @@ def plan_puts(items: Sequence[Any], stream: int | None, marks: Marks | None = No
 
 def plan_checks(urls: Sequence[Url], stream: int | None, _marks: Marks | None = None) -> Plan:
     """Gets of no bytes, which find out whether the objects exist."""
-    transfers = _rows([0], [0], [stream or 0]) * len(urls)
+    transfers = rows([0], [0], [stream or 0]) * len(urls)
     return Plan(False, [encode(url) for url in urls], transfers, b"", (), [None] * len(urls))
