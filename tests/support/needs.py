@@ -10,3 +10,10 @@ def missing(reason):
     if os.environ.get("CI"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+def need(name):
+    try:
+        return __import__(name, fromlist=["_"])
+    except ImportError:
+        missing(f"{name} is not installed")
