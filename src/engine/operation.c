@@ -129,7 +129,7 @@ static void let_go(objlane_operation *operation)
 
 /* What the caller's thread allocated is freed only here. glibc would keep it for the I/O thread
  * that freed it, and all of them would then queue with the caller for the lock of its heap. That
- * halves the rate of small objects on many cores. */
+ * costs small objects about a quarter of their rate on many cores. */
 static void destroy(objlane_operation *operation)
 {
     if (operation->kind->free)

@@ -47,8 +47,7 @@ static void set_sizes(ol_scheduler *scheduler, const objlane_options *options)
     for (int id = 0; id < OL_POOL_COUNT; id++)
         scheduler->threads.pools[id].size = id == OL_POOL_LOOPS ? threads : workers;
     scheduler->threads.pools[OL_POOL_ROUTINES].size = OL_MOST_ROUTINES;
-    /* Small objects come only as fast as the caller's thread starts them, so it is left some cores.
-     */
+    /* Small objects come only as fast as the caller's thread starts them, so it gets some cores. */
     scheduler->threads.for_small = options->threads ? threads : threads - threads / 4;
     scheduler->max_connections = connections;
     scheduler->holding_room = staging / 8;

@@ -22,8 +22,7 @@ typedef struct ol_totals {
 
 struct ol_scheduler {
     _Atomic uint64_t endings; /* written under `lock` */
-    atomic_uint
-        wakers; /* threads that have unlocked and are waking others; closing waits for them */
+    atomic_uint wakers;       /* have unlocked and are waking others; closing waits for them */
     unsigned max_connections;
 
     pthread_mutex_t lock; /* guards the rest */
