@@ -12,7 +12,7 @@ from support.needs import need
 
 pytest.importorskip("fsspec")
 
-from objlane.fsspec import S3FileSystem  # noqa: E402
+from objlane.fsspec import S3FileSystem
 
 MIB = 1 << 20
 
